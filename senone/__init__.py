@@ -1,0 +1,1 @@
+"""Senone: a distributed trainer for hybrid HMM/DNN acoustic models."""

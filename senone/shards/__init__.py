@@ -1,0 +1,1 @@
+"""Corpora in, HDF5 shards out, frames back."""

@@ -1,0 +1,52 @@
+"""`index.h5`: the tables that say where each utterance is and what it should contain."""
+
+import hashlib
+from dataclasses import dataclass, fields
+from pathlib import Path
+
+import h5py
+import numpy as np
+from numpy.typing import NDArray
+
+from senone.shards.utterance import Counts, Floats
+
+
+def open_hdf5(path: Path, mode: str = "r") -> h5py.File:
+    """Without locks, which fail on some network file systems. A shard has one writer, once."""
+    return h5py.File(path, mode, locking=False, rdcc_nbytes=0)
+
+
+def pack_names(names: list[str]) -> NDArray[np.uint8]:
+    return np.frombuffer("\n".join(names).encode(), np.uint8)
+
+
+def unpack_names(packed: NDArray[np.uint8]) -> list[str]:
+    return packed.tobytes().decode().split("\n") if len(packed) else []
+
+
+@dataclass(frozen=True)
+class Index:
+    keys: NDArray[np.uint8]  # UTF-8, one a line
+    offsets: Counts  # each utterance's first frame in the whole set, then the total
+    checksums: Counts  # CRC-32 of each utterance's features and of its labels
+    speakers: Counts  # each utterance's row in the speakers' tables
+    shard_starts: Counts  # each shard's first utterance, then the total
+    speaker_names: NDArray[np.uint8]
+    speaker_means: Floats
+    state_counts: Counts
+
+    def fingerprint(self) -> str:
+        digest = hashlib.sha256()
+        for table in fields(self):
+            digest.update(getattr(self, table.name).tobytes())
+        return digest.hexdigest()
+
+    def save(self, path: Path) -> None:
+        with open_hdf5(path, "w") as file:
+            for table in fields(self):
+                file[table.name] = getattr(self, table.name)
+
+    @classmethod
+    def load(cls, path: Path) -> "Index":
+        with open_hdf5(path) as file:
+            return cls(**{table.name: file[table.name][...] for table in fields(cls)})

@@ -1,0 +1,54 @@
+"""Checks a corpus's labels and spools them to one file, where each worker finds its own."""
+
+from collections.abc import Iterable, Set
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from senone.shards.errors import SenoneError, require
+from senone.shards.utterance import Labels
+
+MAX_STATES = 1_000_000
+
+
+@dataclass(frozen=True)
+class Spool:
+    places: dict[str, tuple[int, int]]  # each utterance's byte offset and length
+    states: int
+    unused: list[str]  # keys that have labels and no features
+
+
+def spool_labels(
+    labels: Iterable[tuple[str, Labels]], keys: Set[str], states: int | None, name: str, path: Path
+) -> Spool:
+    """`states` is the stated count, if any; `name` is the labels' source, for messages."""
+    places: dict[str, tuple[int, int]] = {}
+    unused: list[str] = []
+    largest, limit = 0, states or MAX_STATES
+    with path.open("wb") as file:
+        for key, values in labels:
+            require(key not in places, f"{name} has labels for '{key}' twice; remove one.")
+            least, most = int(values.min(initial=0)), int(values.max(initial=0))
+            if least < 0 or most >= limit:
+                bound = f"states={states}" if states else "Senone's limit"
+                raise SenoneError(
+                    f"{name}, utterance '{key}': label {least if least < 0 else most} is outside "
+                    f"0 to {limit - 1} ({bound}). Labels must be state ids, as from ali-to-pdf."
+                )
+            largest = max(largest, most)
+            if key in keys:
+                places[key] = file.tell(), len(values)
+                file.write(values.tobytes())
+            else:
+                unused.append(key)
+    require(
+        places,
+        f"{name} has labels for none of the data's utterances: its keys are like "
+        f"{unused[:2]}, and the data's like {sorted(keys)[:2]}.",
+    )
+    return Spool(places, states or largest + 1, unused)
+
+
+def read_spooled(path: Path, place: tuple[int, int]) -> Labels:
+    return np.fromfile(path, np.int32, offset=place[0], count=place[1])

@@ -1,0 +1,49 @@
+"""`manifest.json`, which describes a set of shards and marks it complete."""
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from senone.shards.errors import SenoneError, require
+from senone.shards.files import read_json, write_json
+
+FORMAT_VERSION = 1
+MANIFEST = "manifest.json"
+INDEX = "index.h5"
+NORMALIZATIONS = ("speaker", "utterance", "none")
+
+
+def shard_name(number: int) -> str:
+    return f"shard-{number:05d}.h5"
+
+
+@dataclass(frozen=True)
+class Manifest:
+    frames: int
+    utterances: int
+    speakers: int
+    dim: int
+    states: int | None  # None without labels
+    normalize: str  # whose mean is taken from each frame as it is read
+    mean: list[float]  # of each bin, after that
+    deviation: list[float]
+    features: dict[str, Any]  # how they were computed, as far as that is known
+    symbols: list[str] | None  # each state's name, where labels were names
+    fingerprint: str  # SHA-256 of the index's tables, which hold every utterance's checksum
+    shard_bytes: list[int]
+
+    def save(self, folder: Path) -> None:
+        write_json(folder / MANIFEST, {"format_version": FORMAT_VERSION, **asdict(self)})
+
+    @classmethod
+    def load(cls, folder: Path) -> "Manifest":
+        path = folder / MANIFEST
+        require(
+            path.is_file(),
+            f"{folder} is not a complete set of shards: it has no {MANIFEST}. "
+            "Make one with 'senone shard'.",
+        )
+        try:
+            return cls(**read_json(path, FORMAT_VERSION))
+        except TypeError as error:
+            raise SenoneError(f"{path} is damaged ({error}): shard the data again.") from error

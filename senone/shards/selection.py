@@ -1,0 +1,76 @@
+"""Which utterances to read and in what order, as blocks that each take one read."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from senone.shards.errors import require
+from senone.shards.reader import Shards, Window
+from senone.shards.utterance import Counts
+
+MAX_BLOCK_FRAMES = 8192
+LEAST_BLOCKS = 4096  # so that a small corpus is shuffled utterance by utterance
+MAX_HELD_OUT_FRAMES = 720_000  # two hours
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Blocks of utterances. Laid end to end, they number their frames from zero."""
+
+    shards: Shards
+    blocks: Counts
+
+    @classmethod
+    def of(cls, shards: Shards, chosen: NDArray[np.bool_] | None = None) -> "Selection":
+        index, count = shards.index, shards.manifest.utterances
+        chosen = np.ones(count, bool) if chosen is None else chosen
+        size = min(max(shards.manifest.frames // LEAST_BLOCKS, 1), MAX_BLOCK_FRAMES)
+        changes = (np.diff(index.offsets[:-1] // size) != 0) | np.diff(chosen)
+        cuts = np.union1d(np.flatnonzero(changes) + 1, index.shard_starts)
+        return cls(shards, np.stack([cuts[:-1], cuts[1:]], axis=1)[chosen[cuts[:-1]]])
+
+    @cached_property
+    def starts(self) -> Counts:
+        """Each block's first frame, then the total."""
+        lengths = np.diff(self.shards.index.offsets[self.blocks])[:, 0]
+        return np.concatenate([[0], lengths.cumsum()])
+
+    @property
+    def frames(self) -> int:
+        return int(self.starts[-1])
+
+    def shuffled(self, random: np.random.Generator) -> "Selection":
+        return Selection(self.shards, self.blocks[random.permutation(len(self.blocks))])
+
+    def read(self, frames: range) -> Window:
+        """These frames, within the whole utterances that give them their context."""
+        first = np.searchsorted(self.starts, frames.start, side="right") - 1
+        stop = np.searchsorted(self.starts, frames.stop)
+        skipped = frames.start - int(self.starts[first])
+        return self.shards.read(self.blocks[first:stop], range(skipped, skipped + len(frames)))
+
+    def parts(self, frames: int) -> list[range]:
+        """Ranges of about this many frames that cover the selection and cut no utterance."""
+        blocks = np.searchsorted(self.starts, np.arange(0, self.frames, frames))
+        cuts = np.union1d(self.starts[blocks], [self.frames]).tolist()
+        return [range(start, stop) for start, stop in zip(cuts, cuts[1:], strict=False)]
+
+
+def hold_out(shards: Shards, share: float) -> NDArray[np.bool_]:
+    """Utterances for validation: whole speakers, unless every one of them is too large."""
+    lengths = np.diff(shards.index.offsets)
+    require(len(lengths) > 1, f"{shards.folder} has one utterance, so none can be held out.")
+    target = min(share * shards.manifest.frames, MAX_HELD_OUT_FRAMES)
+    room = min(3 * target, shards.manifest.frames / 2)
+    for groups in (shards.index.speakers, np.arange(len(lengths))):
+        sizes, taken, total = np.bincount(groups, lengths), [], 0
+        for group in np.random.default_rng(0).permutation(len(sizes)):
+            if total < target and total + sizes[group] <= room:
+                taken.append(group)
+                total += sizes[group]
+        if total >= target / 2:
+            return np.isin(groups, taken)
+    shortest: NDArray[np.bool_] = np.arange(len(lengths)) == lengths.argmin()
+    return shortest

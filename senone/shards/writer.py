@@ -1,0 +1,122 @@
+"""Checks a group of utterances and writes them as one shard. This runs on a worker."""
+
+import json
+import zlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+from numpy.typing import NDArray
+
+from senone.shards.errors import SenoneError
+from senone.shards.files import published
+from senone.shards.index import open_hdf5, pack_names
+from senone.shards.labels import read_spooled
+from senone.shards.utterance import Floats, Labels, Utterance
+
+CHUNK_FRAMES = 4096
+BUFFER_FRAMES = 16 * CHUNK_FRAMES
+LENGTH_TOLERANCE = 2  # frames; front ends differ by this much at an utterance's edges
+
+
+@dataclass(frozen=True)
+class ShardTask:
+    path: Path
+    utterances: list[Utterance]
+    spool: Path
+    places: list[tuple[int, int]] | None  # of each utterance's labels in the spool
+
+
+def write_shard(task: ShardTask) -> None:
+    with published(task.path) as draft, open_hdf5(draft, "w") as file:
+        shard = _Shard(file)
+        for number, utterance in enumerate(task.utterances):
+            labels = None if task.places is None else read_spooled(task.spool, task.places[number])
+            try:
+                shard.add(utterance.key, utterance.source.read(), labels)
+            except SenoneError as error:
+                where = f"{utterance.source}, utterance '{utterance.key}'"
+                raise SenoneError(f"{where}: {error}.") from error
+        shard.finish()
+
+
+def _fault(features: Floats, labels: Labels | None) -> tuple[str, str] | None:
+    """Why this utterance cannot be used, and the particulars."""
+    if not features.size:
+        return "no frames", ""
+    if not np.isfinite(features).all():
+        return "non-finite values", f"frame {np.argmin(np.isfinite(features).all(axis=1))}"
+    if labels is None or (len(labels) and abs(len(features) - len(labels)) <= LENGTH_TOLERANCE):
+        return None
+    sizes = f"{len(features)} frames of features and {len(labels)} labels"
+    short, long = sorted([len(features), len(labels)])
+    for ratio in (2, 3, 4):
+        if abs(long - ratio * short) <= ratio * LENGTH_TOLERANCE:
+            return f"frame-rate mismatch by a factor of {ratio}", sizes
+    return "frame counts differ", sizes
+
+
+class _Shard:
+    def __init__(self, file: h5py.File) -> None:
+        self.file = file
+        self.keys: list[str] = []
+        self.offsets = [0]
+        self.checksums: list[tuple[int, int]] = []
+        self.sums: list[NDArray[np.float64]] = []  # of each bin and of its square
+        self.pending: dict[str, list[NDArray[Any]]] = {"features": [], "labels": []}
+        self.written = 0
+        self.dropped: list[tuple[str, str, str]] = []
+        self.trimmed = 0
+
+    def add(self, key: str, features: Floats, labels: Labels | None) -> None:
+        if fault := _fault(features, labels):
+            self.dropped.append((key, *fault))
+            return
+        if self.sums and features.shape[1] != self.sums[0].shape[1]:
+            raise SenoneError(
+                f"it has {features.shape[1]} values a frame, "
+                f"and '{self.keys[0]}' has {self.sums[0].shape[1]}"
+            )
+        if labels is not None:
+            self.trimmed += len(labels) != len(features)
+            features, labels = features[: len(labels)], labels[: len(features)]
+            self.pending["labels"].append(labels)
+        features = np.ascontiguousarray(features)
+        self.pending["features"].append(features)
+        self.keys.append(key)
+        self.offsets.append(self.offsets[-1] + len(features))
+        self.checksums.append((checksum(features), 0 if labels is None else checksum(labels)))
+        wide = features.astype(np.float64)
+        self.sums.append(np.stack([np.einsum("td->d", wide), np.einsum("td,td->d", wide, wide)]))
+        if self.offsets[-1] - self.written >= BUFFER_FRAMES:
+            self._flush()
+
+    def _flush(self) -> None:
+        for name, parts in self.pending.items():
+            if not parts:
+                continue
+            rows = np.concatenate(parts)
+            parts.clear()
+            if name not in self.file:
+                row = rows.shape[1:]
+                self.file.create_dataset(
+                    name, (0, *row), rows.dtype, maxshape=(None, *row), chunks=(CHUNK_FRAMES, *row)
+                )
+            self.file[name].resize(self.offsets[-1], axis=0)
+            self.file[name][self.written :] = rows
+        self.written = self.offsets[-1]
+
+    def finish(self) -> None:
+        self._flush()
+        self.file["keys"] = pack_names(self.keys)
+        self.file["offsets"] = np.array(self.offsets, np.int64)
+        self.file["checksums"] = np.array(self.checksums, np.int64).reshape(-1, 2)
+        self.file["sums"] = np.array(self.sums)
+        self.file["dropped"] = json.dumps(self.dropped)
+        self.file.attrs["trimmed"] = self.trimmed
+
+
+def checksum(values: NDArray[Any]) -> int:
+    return zlib.crc32(values.data)
