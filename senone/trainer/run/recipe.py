@@ -1,0 +1,119 @@
+"""Everything that decides a run's weights, with each derived value filled in once and stored."""
+
+import math
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+from senone.trainer.config import (
+    MergeConfig,
+    ModelConfig,
+    OptimizerConfig,
+    ScheduleConfig,
+    TrainingConfig,
+)
+
+NOMINAL_TFLOPS = {"gpu": 400.0, "cpu": 0.1}
+MERGE_LATENCY_SECONDS = 0.01
+MERGE_TIME_SHARE = 0.1
+LEAST_MERGE_STEPS = 8
+LEAST_MERGES = 8  # an epoch, whatever they cost
+FULL_MOMENTUM_MERGES = 16  # an epoch; with fewer, momentum would outlast the epoch
+EPOCH_STEPS = 400  # a derived minibatch leaves each replica at least this many
+MINIBATCH_FLOORS = 512, 1024  # for narrow and for wide networks
+MAX_MINIBATCH = 8192
+REFERENCE_MINIBATCH = 512
+
+
+@dataclass(frozen=True)
+class Recipe:
+    model: ModelConfig
+    optimizer: OptimizerConfig
+    schedule: ScheduleConfig
+    merge: MergeConfig
+    seed: int
+    precision: str
+    holdout: float | None  # None where a dev set was given
+    replicas: int
+    frames: int  # trained in each epoch
+    minibatch: int
+    rate_gain: float  # on a replica's rate and weight decay, as averaging divides its change
+    change_gain: float  # on `optimizer.max_change`
+    merge_steps: int
+    commit_steps: int
+    momentum: float
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "Recipe":
+        parts = {
+            "model": ModelConfig,
+            "optimizer": OptimizerConfig,
+            "schedule": ScheduleConfig,
+            "merge": MergeConfig,
+        }
+        return cls(**stored | {name: part(**stored[name]) for name, part in parts.items()})
+
+    def differences(self, config: TrainingConfig) -> list[str]:
+        """Each key whose value in `config` is not the one that this recipe was made from."""
+        was, now = _flat(asdict(self)), _flat(asdict(config))
+        now["replicas"] = config.replicas or self.replicas
+        now["holdout"] = None if config.dev else config.holdout
+        return [f"{k}: {was[k]} -> {now[k]}" for k in now if k in was and was[k] != now[k]]
+
+
+def _flat(nested: dict[str, Any]) -> dict[str, Any]:
+    flat = {}
+    for key, value in nested.items():
+        inner = {f".{k}": v for k, v in value.items()} if isinstance(value, dict) else {"": value}
+        flat |= {key + suffix: leaf for suffix, leaf in inner.items()}
+    return flat
+
+
+def derive_recipe(
+    config: TrainingConfig, replicas: int, frames: int, parameters: int, gpu: bool
+) -> Recipe:
+    merge, share = config.merge, math.ceil(frames / replicas)
+    minibatch = config.optimizer.minibatch or _minibatch(share, config.model.width)
+    epoch_steps = math.ceil(share / minibatch)
+    tflops = merge.device_tflops or NOMINAL_TFLOPS["gpu" if gpu else "cpu"]
+    step_seconds = 6 * parameters * minibatch / (tflops * 1e12)
+    commit_steps = math.ceil(60 * merge.commit_minutes / step_seconds)
+
+    if replicas == 1:
+        merge_steps = merge.steps or commit_steps
+    elif merge.name == "epoch":
+        merge_steps = epoch_steps
+    else:
+        sent_bits = 2 * parameters * merge.bits * (replicas - 1) / replicas
+        merge_seconds = MERGE_LATENCY_SECONDS + sent_bits / (merge.link_gbps * 1e9)
+        affordable = math.ceil(merge_seconds * (1 / MERGE_TIME_SHARE - 1) / step_seconds)
+        needed = epoch_steps // LEAST_MERGES
+        merge_steps = merge.steps or max(min(affordable, needed), LEAST_MERGE_STEPS)
+
+    momentum = merge.momentum
+    if momentum is None:
+        merges = math.ceil(epoch_steps / merge_steps)
+        momentum = (1 - replicas ** (-1 / 3)) * min((merges - 1) / FULL_MOMENTUM_MERGES, 1)
+    adam = config.optimizer.name == "adamw"  # whose steps do not grow with the gradient
+    return Recipe(
+        model=config.model,
+        optimizer=config.optimizer,
+        schedule=config.schedule,
+        merge=merge,
+        seed=config.seed,
+        precision=config.precision,
+        holdout=None if config.dev else config.holdout,
+        replicas=replicas,
+        frames=frames,
+        minibatch=minibatch,
+        rate_gain=1.0 if adam else min(replicas**0.6, replicas * (1 - momentum)),
+        change_gain=(minibatch / REFERENCE_MINIBATCH) ** 0.5 * replicas ** (1 / 3),
+        merge_steps=merge_steps,
+        commit_steps=max(commit_steps, merge_steps),
+        momentum=momentum,
+    )
+
+
+def _minibatch(share: int, width: int) -> int:
+    floor = MINIBATCH_FLOORS[width > 1024]
+    power: int = 2 ** math.floor(math.log2(max(share / EPOCH_STEPS, floor)))
+    return min(power, MAX_MINIBATCH)

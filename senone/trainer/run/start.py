@@ -1,0 +1,114 @@
+"""Checks a training's config against its data, and against the run that it would resume."""
+
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+
+import numpy as np
+
+from senone.shards.errors import require
+from senone.shards.reader import Shards
+from senone.shards.selection import Selection, hold_out
+from senone.shards.utterance import Counts
+from senone.trainer.config import TrainingConfig
+from senone.trainer.model import MODEL_FILE, Model
+from senone.trainer.run.folder import OPTIMIZER_FILE, Record, RunFolder
+from senone.trainer.run.progress import Progress
+from senone.trainer.run.recipe import derive_recipe
+from senone.trainer.tensors import save_tensors
+
+
+@dataclass(frozen=True)
+class Data:
+    """Where a run's frames are."""
+
+    train: Path
+    dev: Path | None
+    holdout: float
+
+    def open(self, normalize: str | None = None) -> tuple[Selection, Selection]:
+        """The frames to train on and to validate on."""
+        shards = Shards(self.train, normalize)
+        shards.require_labels()
+        shards.require_files()
+        if self.dev:
+            return Selection.of(shards), Selection.of(Shards(self.dev, shards.normalize))
+        held = hold_out(shards, self.holdout)
+        return Selection.of(shards, ~held), Selection.of(shards, held)
+
+
+@dataclass(frozen=True)
+class Start:
+    """A run that is ready to go on. Making one writes nothing."""
+
+    folder: RunFolder
+    data: Data
+    record: Record
+    first_model: Model | None  # None on resuming
+
+    def commit(self) -> None:
+        if self.first_model is not None:
+            checkpoint = self.folder.new_checkpoint()
+            self.first_model.save(checkpoint / MODEL_FILE)
+            save_tensors(checkpoint / OPTIMIZER_FILE, {}, {})
+            self.record.progress.checkpoint = checkpoint.name
+        self.folder.commit(self.record)
+
+
+def prepare(config: TrainingConfig, workers: int, gpu: bool) -> Start:
+    folder = RunFolder(config.run)
+    dev_path, init = (Path(path).resolve() if path else None for path in (config.dev, config.init))
+    data = Data(Path(config.data).resolve(), dev_path, config.holdout)
+    train, dev = data.open()
+    inputs = {
+        "data": f"{train.shards.manifest.fingerprint} ({train.shards.normalize} means)",
+        "dev": dev.shards.manifest.fingerprint if dev_path else None,
+        "init": str(init) if init else None,
+    }
+    if folder.record.exists():
+        return Start(folder, data, _resumed(folder, config, inputs), None)
+
+    require(not folder.model.exists(), f"{folder.path} already holds a model: choose another run=.")
+    counts = train.shards.index.state_counts - (0 if dev_path else _state_counts(dev))
+    model = Model.create(config.model, train.shards.manifest, counts, config.seed)
+    if init:
+        model = model.starting_from(_initial(init, config, data))
+    if dev_path:
+        model.open_shards(dev_path, labelled=True)
+    replicas = config.replicas or workers
+    require(replicas <= train.frames, f"{train.frames} frames are too few for {replicas} replicas.")
+    recipe = derive_recipe(config, replicas, train.frames, len(model.parameters), gpu)
+    return Start(folder, data, Record(recipe, inputs, Progress(config.epochs, "")), model)
+
+
+def _state_counts(selection: Selection) -> Counts:
+    labels = selection.read(range(selection.frames)).labels
+    return np.bincount(labels, minlength=selection.shards.require_labels())
+
+
+def _initial(path: Path, config: TrainingConfig, data: Data) -> Model:
+    model = Model.load(path)
+    model.open_shards(data.train)
+    theirs = replace(model.config, dropout=config.model.dropout)
+    keys = [
+        f"model.{key.name}={getattr(theirs, key.name)}"
+        for key in fields(theirs)
+        if getattr(theirs, key.name) != getattr(config.model, key.name)
+    ]
+    require(not keys, f"init={path} is another shape of network. To match it: {' '.join(keys)}")
+    return model
+
+
+def _resumed(folder: RunFolder, config: TrainingConfig, inputs: dict[str, str | None]) -> Record:
+    record = folder.load()
+    changes = record.recipe.differences(config)
+    changes += [f"{k}: {record.inputs[k]} -> {v}" for k, v in inputs.items() if record.inputs[k] != v]
+    if config.epochs < record.progress.epochs:
+        changes.append(f"epochs: {record.progress.epochs} -> {config.epochs} (it may only grow)")
+    require(
+        not changes,
+        f"{folder.path} was started with other settings:\n  " + "\n  ".join(changes) + "\n"
+        "Give the old values to resume it, or choose another run=.",
+    )
+    if config.epochs > record.progress.epochs:
+        record.progress.extend(config.epochs)
+    return record

@@ -1,0 +1,1 @@
+"""One minibatch on one device: forward, backward and update."""

@@ -1,0 +1,115 @@
+"""The network's arithmetic, with the backward pass written out so that updates can join it."""
+
+import socket
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from senone.shards.errors import require
+from senone.trainer.config import ModelConfig
+from senone.trainer.model import split_layers
+
+NORM_EPSILON = 1e-5
+aten = torch.ops.aten
+# Each activation in place, and its backward pass from (gradient, output).
+ACTIVATIONS = {
+    "relu": (torch.relu_, lambda gradient, output: aten.threshold_backward(gradient, output, 0)),
+    "sigmoid": (torch.sigmoid_, aten.sigmoid_backward),
+    "tanh": (torch.tanh_, aten.tanh_backward),
+}
+
+
+def choose_device(gpu: bool) -> torch.device:
+    require(
+        not gpu or torch.cuda.is_available(),
+        f"A worker on {socket.gethostname()} was promised a GPU, and torch {torch.__version__} "
+        "finds none. Check the GPU request (cluster.gpu_request), the driver and that torch is "
+        "a CUDA build; or use cluster.gpus=0 for the CPU.",
+    )
+    return torch.device("cuda", 0) if gpu else torch.device("cpu")
+
+
+def product_dtype(precision: str, device: torch.device) -> torch.dtype:
+    """bfloat16 where it has instructions. Emulated, it is 6 to 200 times slower than float32."""
+    if precision != "auto":
+        return torch.bfloat16 if precision == "bfloat16" else torch.float32
+    if device.type == "cuda":
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        features = torch.cpu.get_capabilities()
+        native = any(features.get(name) for name in ("avx512_bf16", "amx_bf16", "bf16"))
+    return torch.bfloat16 if native else torch.float32
+
+
+class Layers:
+    """Weights and biases as views of one vector: every weight matrix, then every bias."""
+
+    def __init__(self, flat: Tensor, shapes: list[tuple[int, int]]) -> None:
+        self.flat = flat
+        self.shapes = shapes
+        self.weights, self.biases = split_layers(flat, shapes)
+        self.all_weights = flat[: sum(weight.numel() for weight in self.weights)]
+
+    def to(self, device: torch.device, dtype: torch.dtype) -> "Layers":
+        """Shares memory with this one where device and type already match."""
+        return Layers(self.flat.to(device, dtype), self.shapes)
+
+
+@dataclass
+class Trace:
+    """What one layer's backward pass needs from its forward pass."""
+
+    inputs: Tensor
+    activations: Tensor | None = None
+    norm: tuple[Tensor, Tensor] | None = None
+    kept: Tensor | None = None
+
+
+def forward(
+    config: ModelConfig, layers: Layers, inputs: Tensor, noise: torch.Generator | None = None
+) -> tuple[Tensor, list[Trace]]:
+    """Logits, and a trace for each layer. Dropout is on only where `noise` is given."""
+    traces = []
+    for depth, (weight, bias) in enumerate(zip(layers.weights, layers.biases, strict=True)):
+        trace = Trace(inputs)
+        traces.append(trace)
+        inputs = torch.addmm(bias, inputs, weight.T)
+        if depth >= config.layers:
+            continue
+        trace.activations = ACTIVATIONS[config.activation][0](inputs)
+        if config.layer_norm:
+            inputs, mean, scale = torch.native_layer_norm(
+                inputs, inputs.shape[1:], None, None, NORM_EPSILON
+            )
+            trace.norm = mean, scale
+        if noise is not None and config.dropout:
+            keep = 1 - config.dropout
+            trace.kept = torch.empty_like(inputs).bernoulli_(keep, generator=noise).div_(keep)
+            inputs = inputs * trace.kept
+    return inputs, traces
+
+
+def backward(
+    config: ModelConfig, layers: Layers, traces: list[Trace], gradient: Tensor
+) -> Iterator[tuple[int, Tensor, Tensor]]:
+    """From the gradient at the output layer's input, yield (depth, inputs, output gradient).
+
+    A layer is yielded once its weights have been read for the last time, so the caller
+    may update them at once.
+    """
+    for depth in reversed(range(len(traces) - 1)):
+        trace = traces[depth]
+        if trace.kept is not None:
+            gradient = gradient.mul_(trace.kept)
+        if trace.norm is not None:
+            wanted = [True, False, False]
+            gradient = aten.native_layer_norm_backward(
+                gradient, trace.activations, gradient.shape[1:], *trace.norm, None, None, wanted
+            )[0]
+        if trace.activations is not None:
+            gradient = ACTIVATIONS[config.activation][1](gradient, trace.activations)
+        below = gradient @ layers.weights[depth] if depth else gradient
+        yield depth, trace.inputs, gradient
+        gradient = below

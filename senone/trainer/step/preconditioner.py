@@ -1,0 +1,93 @@
+"""Preconditioning after Povey, Zhang and Khudanpur (arXiv 1410.7455).
+
+A layer's inputs and output gradients are each multiplied by the inverse of their smoothed
+covariance, scaled so that their expected norm is unchanged.
+"""
+
+import torch
+from torch import Tensor
+
+SMOOTHING = 4.0  # mean eigenvalues added to the covariance's diagonal
+NEW_SHARE = 0.25  # weight of one minibatch in the running covariance
+FIRST_ITERATIONS = 3
+TINY = 1e-20
+
+
+def diagonal_scales(variances: Tensor) -> Tensor:
+    """The same preconditioner for a diagonal covariance."""
+    scales = 1 / (variances + SMOOTHING * variances.mean())
+    return scales * (variances.sum() / (variances * scales**2).sum()).sqrt()
+
+
+class Preconditioner:
+    """Tracks a covariance as  basis @ core @ basis.T + rest * (I - basis @ basis.T).
+
+    It uses Cholesky factors where the paper has an eigendecomposition, which on a GPU
+    would wait for the host.
+    """
+
+    def __init__(self, dim: int, rank: int, device: torch.device, dtype: torch.dtype) -> None:
+        rank = min(rank, dim // 2)
+        self.basis = torch.zeros(dim, rank, device=device)
+        self.core = torch.zeros(rank, rank, device=device)
+        self.total = torch.zeros((), device=device)  # the covariance's trace
+        self.gain = torch.ones((), device=device)
+        self.down = torch.zeros(dim, rank, device=device, dtype=dtype)
+        self.up = torch.zeros(rank, dim, device=device, dtype=dtype)
+        self.state = [self.basis, self.core, self.total, self.gain, self.down, self.up]
+
+    def apply(self, rows: Tensor) -> Tensor:
+        """The preconditioned rows, still to be multiplied by `gain`."""
+        return torch.addmm(rows, rows @ self.down, self.up)
+
+    def start(self, rows: Tensor, noise: torch.Generator) -> None:
+        """Forget the past, and estimate the covariance from these rows alone."""
+        for tensor in self.state:
+            tensor.zero_()
+        self.basis.copy_(_orthonormal(self.basis.normal_(generator=noise)))
+        for _ in range(FIRST_ITERATIONS):
+            self.observe(rows, share=1.0)
+
+    def observe(self, rows: Tensor, share: float = NEW_SHARE) -> None:
+        """Mix in these rows' covariance, and move the basis by one power iteration."""
+        old, (dim, rank) = self.basis, self.basis.shape
+        identity = torch.eye(rank, device=old.device)
+        weight = share / len(rows)
+        image = (1 - share) * old @ self.core + weight * (rows.T @ (rows @ old.to(rows.dtype)))
+        squares = torch.linalg.vector_norm(rows, dim=1).float().square().sum()
+        total = (1 - share) * self.total + weight * squares
+        smoothing = SMOOTHING * total / dim + TINY
+        # The shift keeps the image's columns independent where the rows span too few directions.
+        basis = _orthonormal(image / smoothing + 0.01 * old)
+
+        overlap, rest = old.T @ basis, self._rest()
+        past = overlap.T @ (self.core - rest * identity) @ overlap + rest * identity
+        projected = (rows @ basis.to(rows.dtype)).float()
+        self.core.copy_((1 - share) * past + weight * projected.T @ projected)
+        self.basis.copy_(basis)
+        self.total.copy_(total)
+
+        rest = self._rest()
+        half = _inverse_root((self.core + smoothing * identity) / (rest + smoothing))
+        inside = (half.T @ half).float()
+        self.down.copy_(basis)
+        self.up.copy_((inside - identity) @ basis.T)
+        remaining = (inside @ self.core * inside).sum() + rest * (dim - rank)
+        self.gain.copy_(((total + TINY) / (remaining + TINY)).sqrt())
+
+    def _rest(self) -> Tensor:
+        dim, rank = self.basis.shape
+        return (self.total - self.core.trace()).clamp_min(0) / (dim - rank)
+
+
+def _inverse_root(matrix: Tensor) -> Tensor:
+    """The inverse of a positive definite matrix's Cholesky factor, in float64."""
+    factor = torch.linalg.cholesky_ex(matrix.double()).L
+    identity = torch.eye(len(factor), dtype=factor.dtype, device=factor.device)
+    inverse: Tensor = torch.linalg.solve_triangular(factor, identity, upper=False)
+    return inverse
+
+
+def _orthonormal(columns: Tensor) -> Tensor:
+    columns = columns.double()
+    return (columns @ _inverse_root(columns.T @ columns).T).float()

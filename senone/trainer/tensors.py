@@ -1,0 +1,46 @@
+"""safetensors files with a format version and a checksum."""
+
+import json
+import zlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save_file
+
+from senone.shards.errors import SenoneError, require
+from senone.shards.files import published, require_version
+from senone.shards.utterance import Floats
+
+FORMAT_VERSION = 1
+
+
+def _checksum(tensors: dict[str, Floats], facts: dict[str, Any]) -> int:
+    checksum = zlib.crc32(json.dumps(facts, sort_keys=True).encode())
+    for name in sorted(tensors):
+        checksum = zlib.crc32(np.ascontiguousarray(tensors[name]).data, checksum)
+    return checksum
+
+
+def save_tensors(path: Path, tensors: dict[str, Floats], facts: dict[str, Any]) -> None:
+    # One metadata entry: safetensors writes several in an order that changes from run to run.
+    header = {"format_version": FORMAT_VERSION, "crc32": _checksum(tensors, facts), **facts}
+    with published(path) as draft:
+        try:
+            save_file(tensors, draft, {"senone": json.dumps(header)})
+        except SafetensorError as error:
+            raise SenoneError(f"{path} could not be written: {error}") from error
+
+
+def load_tensors(path: Path) -> tuple[dict[str, Floats], dict[str, Any]]:
+    try:
+        with safe_open(path, "numpy") as file:
+            facts = json.loads((file.metadata() or {})["senone"])
+            require_version(path, facts.pop("format_version"), FORMAT_VERSION)
+            known = facts.pop("crc32")
+            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+    except (SafetensorError, KeyError, ValueError, FileNotFoundError) as error:
+        raise SenoneError(f"{path} is damaged, missing or not Senone's ({error}).") from error
+    require(_checksum(tensors, facts) == known, f"{path} is damaged: it fails its checksum.")
+    return tensors, facts

@@ -1,0 +1,1 @@
+"""What a worker does with a stretch: feed, train and merge its replicas."""

@@ -1,0 +1,54 @@
+"""Combines the replicas' changes into one model, with the same bits however they are placed."""
+
+import torch
+from torch import Tensor
+
+from senone.trainer.worker.peers import Peers
+
+
+class OrderedSum:
+    """A sum over replicas, in their order. Each worker adds up one slice for everyone.
+
+    Replica r is hosted by worker r % workers, so in each turn the workers offer consecutive
+    replicas. Memory does not grow with their number.
+    """
+
+    def __init__(self, peers: Peers, size: int, dtype: torch.dtype) -> None:
+        self.peers = peers
+        self.size = size
+        self.sent, self.received = peers.buffer(size, dtype), peers.buffer(size, dtype)
+        self.slice = torch.zeros(self.sent.shape[1], device=peers.device)
+
+    def offer(self, term: Tensor | None) -> None:
+        """Every worker calls this once a turn, with None if it has no replica left."""
+        if term is None:
+            self.sent.zero_()
+        else:
+            self.sent.view(-1)[: self.size].copy_(term)
+        self.peers.exchange(self.received, self.sent)
+        for row in self.received:
+            self.slice += row
+
+    def collect(self, total: Tensor) -> Tensor:
+        """Write the sum into `total`, and start again from zero."""
+        self.sent.copy_(self.slice)
+        self.slice.zero_()
+        self.peers.exchange(self.received, self.sent)
+        return total.copy_(self.received.view(-1)[: self.size])
+
+
+class OuterOptimizer:
+    """SGD with Nesterov momentum on the mean change. With none, at rate 1, it is averaging."""
+
+    def __init__(self, model: Tensor, rate: float, momentum: float) -> None:
+        self.model = model
+        self.rate = rate
+        self.momentum = momentum
+        self.velocity = model.new_zeros(len(model) if momentum else 0)
+
+    def apply(self, change: Tensor) -> None:
+        """Uses `change` up."""
+        if self.momentum:
+            torch.add(change, self.velocity, alpha=self.momentum, out=self.velocity)
+            change.add_(self.velocity, alpha=self.momentum)
+        self.model.add_(change, alpha=self.rate)

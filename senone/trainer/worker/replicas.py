@@ -1,0 +1,117 @@
+"""The replicas that one worker hosts. They take turns on its device."""
+
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from senone.shards.errors import SenoneError
+from senone.trainer.inference import Scorer
+from senone.trainer.model import MODEL_FILE, Model
+from senone.trainer.run.folder import OPTIMIZER_FILE
+from senone.trainer.run.progress import Fit
+from senone.trainer.run.tasks import (
+    VALIDATION_FRAMES,
+    Assignment,
+    Host,
+    Train,
+    Trained,
+)
+from senone.trainer.step.network import Layers, choose_device, product_dtype
+from senone.trainer.step.step import Step
+from senone.trainer.tensors import load_tensors, save_tensors
+from senone.trainer.worker.feed import Feed
+from senone.trainer.worker.merge import OuterOptimizer
+from senone.trainer.worker.peers import Peers
+from senone.trainer.worker.stretch import Stretch
+
+UNSEEN_PRIOR = 1e-9
+
+
+@contextmanager
+def replicas_on(host: Host, task: Assignment) -> Iterator["Replicas"]:
+    """The host's replicas, at the task's checkpoint."""
+    try:
+        if host.kept.get("job") != (task.plan, task.data):
+            host.kept.clear()
+            host.kept.update(replicas=Replicas(task, host), job=(task.plan, task.data))
+        replicas: Replicas = host.kept["replicas"]
+        replicas.load(task.checkpoint)
+        yield replicas
+    except (torch.OutOfMemoryError, MemoryError) as error:
+        raise SenoneError(
+            "A worker ran out of memory. Start a new run with optimizer.minibatch under "
+            f"{task.plan.recipe.minibatch}, or with a lower model.width."
+        ) from error
+
+
+class Replicas:
+    def __init__(self, task: Assignment, host: Host) -> None:
+        recipe, device = task.plan.recipe, choose_device(host.gpu)
+        model = Model.load(task.checkpoint)
+        # A copy, because torch aligns its own memory and a product's last bits depend on that.
+        master = Layers(torch.from_numpy(model.parameters).to(device, copy=True), model.shapes)
+        self.plan = task.plan
+        self.model = replace(model, parameters=np.empty(0, np.float32))
+        local = replace(task.data, train=host.local_copy(task.data.train))
+        self.data, self.dev = local.open(model.normalize)
+        self.step = Step(
+            recipe.model,
+            replace(recipe.optimizer, max_change=recipe.optimizer.max_change * recipe.change_gain),
+            master,
+            torch.from_numpy(model.priors + UNSEEN_PRIOR),
+            recipe.minibatch,
+            product_dtype(recipe.precision, device),
+        )
+        self.outer = OuterOptimizer(master.flat.clone(), recipe.merge.rate, recipe.momentum)
+        self.stored = {"velocity": self.outer.velocity, "moments": self.step.optimizer.moments}
+        self.loader = ThreadPoolExecutor(1, "loader")
+        self.feeds: dict[int, Feed] = {}
+        self.holds: Path | None = None  # the checkpoint that the tensors above are equal to
+        self._restore(task.checkpoint)
+
+    def load(self, checkpoint: Path) -> None:
+        if self.holds != checkpoint:
+            self.outer.model.copy_(torch.from_numpy(Model.load(checkpoint).parameters))
+            self._restore(checkpoint)
+
+    def _restore(self, checkpoint: Path) -> None:
+        tensors, _ = load_tensors(checkpoint / OPTIMIZER_FILE)
+        for name, tensor in self.stored.items():
+            if name in tensors:
+                tensor.copy_(torch.from_numpy(tensors[name]))
+            else:
+                tensor.zero_()
+        self.holds = checkpoint
+
+    def _save(self, checkpoint: Path) -> None:
+        replace(self.model, parameters=self.outer.model.cpu().numpy()).save(checkpoint / MODEL_FILE)
+        tensors = {name: value.cpu().numpy() for name, value in self.stored.items() if len(value)}
+        save_tensors(checkpoint / OPTIMIZER_FILE, tensors, {})
+
+    def train(self, task: Train, host: Host) -> Trained:
+        hosted = range(task.rank, self.plan.recipe.replicas, task.workers)
+        self.feeds = {
+            replica: self.feeds.get(replica)
+            or Feed(self.plan, replica, self.data, self.model, self.step, self.loader)
+            for replica in hosted
+        }
+        self.holds = None
+        with closing(Peers(host, task.rank, task.workers, self.outer.model.device)) as peers:
+            stretch = Stretch(task, host, peers, self.step, self.outer, self.feeds)
+            stretch.run()
+        if task.rank == 0:
+            with stretch.timing("committing"):
+                self._save(task.target)
+        self.holds = task.target
+        return Trained(stretch.frames, float(self.step.loss), dict(stretch.seconds))
+
+    def validate(self, task: Assignment, host: Host) -> dict[int, Fit]:
+        self.step.layers.flat.copy_(self.outer.model)
+        scorer = Scorer(self.model, self.step.layers, host.beat)
+        parts = list(enumerate(self.dev.parts(VALIDATION_FRAMES)))[task.rank :: task.workers]
+        return {number: scorer.fit(self.dev.read(part)) for number, part in parts}

@@ -1,0 +1,112 @@
+"""The training loop: one worker's part in the rounds from one commit to the next."""
+
+import math
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import zip_longest
+
+import torch
+from torch import Tensor
+
+from senone.trainer.run.plan import Stream
+from senone.trainer.run.tasks import DivergedError, Host, Train
+from senone.trainer.step.step import Statistics, Step, copy_all
+from senone.trainer.worker.feed import Feed
+from senone.trainer.worker.merge import OrderedSum, OuterOptimizer
+from senone.trainer.worker.peers import Peers
+
+OBSERVE_STEPS = 8  # covariances are updated on a run's first so many steps, then once in so many
+DIVERGED_NATS = 12.0  # above the loss of guessing
+
+
+class Stretch:
+    def __init__(
+        self,
+        task: Train,
+        host: Host,
+        peers: Peers,
+        step: Step,
+        outer: OuterOptimizer,
+        feeds: dict[int, Feed],
+    ) -> None:
+        self.task, self.plan, self.host, self.peers = task, task.plan, host, peers
+        self.step, self.outer, self.feeds = step, outer, feeds
+        turns = range(math.ceil(self.plan.recipe.replicas / task.workers))
+        self.turns = [replica for replica, _ in zip_longest(feeds, turns)]  # None: sit one out
+        self.private = {r: [t.clone() for t in step.optimizer.state] for r in feeds}
+        self.frames = 0
+        self.seconds: dict[str, float] = defaultdict(float)
+        step.loss.zero_()
+
+    def run(self) -> None:
+        recipe, weights = self.plan.recipe, self.step.master.flat
+        narrow = recipe.merge.bits == 16 and recipe.replicas > 1
+        changes = OrderedSum(self.peers, len(weights), torch.bfloat16 if narrow else torch.float32)
+        for steps in self.task.rounds:
+            for replica in self.turns:
+                with self.timing("computing"):
+                    change = None if replica is None else self._train(replica, steps)
+                with self.timing("waiting"):
+                    self.peers.barrier()
+                with self.timing("merging"):
+                    changes.offer(change)
+            with self.timing("merging"):
+                mean = changes.collect(weights)
+                if not math.isfinite(mean.sum()):  # every worker sees the same sum
+                    raise DivergedError(f"a replica ran away by step {steps.stop} of the epoch.")
+                self.outer.apply(mean)
+        with self.timing("merging"):
+            self._merge_moments()
+        self.seconds["computing"] -= self.seconds["loading"]
+
+    def _train(self, replica: int, steps: range) -> Tensor:
+        """A replica's change over a round, times its share of the round's frames."""
+        plan, step, epoch = self.plan, self.step, self.task.epoch
+        step.master.flat.copy_(self.outer.model)
+        copy_all(step.optimizer.state, self.private[replica])
+        loss_before = step.loss.clone()
+        for number in steps:
+            began = time.perf_counter()
+            count = self.feeds[replica].fill(epoch, number)
+            self.seconds["loading"] += time.perf_counter() - began
+            if not count:
+                break
+            if (factor := plan.shrink(epoch, number)) < 1:
+                step.shrink(factor)
+            rate = plan.recipe.optimizer.rate * plan.pace(epoch, number)
+            step(rate, plan.seed(Stream.NOISE, epoch, replica, number), self._statistics(number))
+            self.frames += count
+            self.host.beat(lambda: (self.frames, float(step.loss)))
+        copy_all(self.private[replica], step.optimizer.state)
+
+        frames = len(plan.frames(replica, steps))
+        limit = frames * (math.log(step.master.shapes[-1][0]) + DIVERGED_NATS)
+        sound = float(step.loss - loss_before) <= limit
+        share = frames / plan.total_frames(steps) if sound else math.nan
+        return step.master.flat.sub_(self.outer.model).mul_(share)
+
+    def _statistics(self, number: int) -> Statistics:
+        """Covariances start afresh after each commit, so that a checkpoint need hold none."""
+        if number == self.task.rounds[0].start:
+            return Statistics.START
+        early = self.task.epoch == 0 and number < OBSERVE_STEPS
+        return Statistics.OBSERVE if early or number % OBSERVE_STEPS == 0 else Statistics.KEEP
+
+    def _merge_moments(self) -> None:
+        moments = self.step.optimizer.moments
+        if not len(moments):
+            return
+        total = OrderedSum(self.peers, len(moments), torch.float32)
+        for replica in self.turns:
+            if replica is not None:
+                copy_all(self.step.optimizer.state, self.private[replica])
+            total.offer(None if replica is None else moments)
+        total.collect(moments).div_(self.plan.recipe.replicas)
+
+    @contextmanager
+    def timing(self, activity: str) -> Iterator[None]:
+        began = time.perf_counter()
+        yield
+        self.seconds[activity] += time.perf_counter() - began
