@@ -1,0 +1,5 @@
+import sys
+
+from senone.jobs.cli import main
+
+sys.exit(main())

@@ -1,0 +1,2 @@
+# Merges within the epoch, with a derived period and momentum.
+name: auto

@@ -1,0 +1,3 @@
+# 600 -> 4 x 512 -> states
+layers: 4
+width: 512

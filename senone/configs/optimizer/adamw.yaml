@@ -1,0 +1,2 @@
+name: adamw
+rate: 0.002

@@ -1,0 +1,2 @@
+# SGD, preconditioned on both sides of each layer.
+name: natural

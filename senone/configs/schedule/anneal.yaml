@@ -1,0 +1,2 @@
+# The rate falls linearly to zero at the last step.
+name: anneal

@@ -1,0 +1,81 @@
+"""The `senone` command: picks a sub-command, and turns a user's mistakes into one message."""
+
+import importlib
+import logging
+import os
+import signal
+import sys
+from difflib import get_close_matches
+from types import FrameType
+
+from senone.shards.errors import SenoneError
+
+# Each command's module, its keys in brief, and what it does.
+COMMANDS = {
+    "Training": {
+        "shard": ("shard", "data=DATA [labels=LABELS] out=SHARDS", "check a corpus and shard it"),
+        "train": ("train", "data=SHARDS [dev=SHARDS] run=RUN", "train a model, or resume"),
+    },
+    "Using a model": {
+        "eval": ("evaluate", "run=RUN data=SHARDS", "print cross-entropy and accuracy"),
+        "forward": ("forward", "run=RUN data=SHARDS out=ark:FILE", "write the network's outputs"),
+    },
+}
+ALL_COMMANDS = {name: entry for group in COMMANDS.values() for name, entry in group.items()}
+STOP_SIGNALS = signal.SIGINT, signal.SIGTERM, signal.SIGHUP
+
+
+def usage() -> str:
+    lines = ["Senone trains hybrid HMM/DNN acoustic models.", "", "senone COMMAND [KEY=VALUE ...]"]
+    for group, commands in COMMANDS.items():
+        lines += ["", f"{group}:"]
+        lines += [f"  {name:8}{keys:39}{summary}" for name, (_, keys, summary) in commands.items()]
+    return "\n".join([*lines, "", "'senone COMMAND --help' lists a command's keys."])
+
+
+def _stop(number: int, frame: FrameType | None) -> None:
+    for other in STOP_SIGNALS:  # let the clean-up finish
+        signal.signal(other, signal.SIG_IGN)
+    raise KeyboardInterrupt(number)
+
+
+def _dispatch(name: str, arguments: list[str]) -> None:
+    if name not in ALL_COMMANDS:
+        near = "".join(f" Did you mean '{n}'?" for n in get_close_matches(name, ALL_COMMANDS, 1))
+        raise SenoneError(f"'{name}' is not a command.{near} 'senone --help' lists them.")
+    from senone.jobs.settings import launch
+
+    module, keys, summary = ALL_COMMANDS[name]
+    command = importlib.import_module(f"senone.jobs.commands.{module}")
+    launch(name, f"senone {name} {keys}: {summary}", command.Config, command.main, arguments)
+
+
+class _Stderr(logging.Handler):
+    """Looks standard error up each time, because the progress bar stands in for it."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        print(self.format(record), file=sys.stderr, flush=True)
+
+
+def main() -> int:
+    name, *arguments = sys.argv[1:] or ["--help"]
+    if name in ("-h", "--help", "help"):
+        print(usage())
+        return 0
+    log = logging.getLogger("senone")
+    log.addHandler(_Stderr())
+    log.setLevel(logging.INFO)
+    log.propagate = False
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy does no products here
+    for number in STOP_SIGNALS:
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup
+            signal.signal(number, _stop)
+    try:
+        _dispatch(name, arguments)
+    except (SenoneError, OSError) as error:
+        log.error("senone: %s", error)
+        return 1
+    except KeyboardInterrupt as stop:
+        log.error("senone: stopped. Give the same command to carry on.")
+        return 128 + int(stop.args[0] if stop.args else signal.SIGINT)
+    return 0

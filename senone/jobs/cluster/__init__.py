@@ -1,0 +1,1 @@
+"""Dask workers, as local processes or as batch jobs."""

@@ -1,0 +1,52 @@
+"""The Dask scheduler, with a notice board where one call's tasks meet and report."""
+
+import time
+from dataclasses import dataclass, field
+from typing import Any
+
+from distributed import Scheduler
+
+from senone.jobs.cluster.network import WithoutHttp
+
+
+@dataclass
+class Call:
+    """One task on each of several workers."""
+
+    number: int
+    wanted: bool = True
+    worked: float = field(default_factory=time.monotonic)  # when any task last got on
+    heard: dict[str, float] = field(default_factory=dict)  # these three by worker
+    beats: dict[str, int] = field(default_factory=dict)
+    news: dict[str, Any] = field(default_factory=dict)
+    posts: dict[str, bytes] = field(default_factory=dict)
+
+
+class Board(WithoutHttp, Scheduler):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self.call = Call(0)
+        self.arrived: dict[str, str] = {}  # each worker's address, by name
+        self.handlers.update(arrive=self._arrive, post=self._post, look=self._look, tell=self._tell)
+
+    def _current(self, number: int) -> Call:
+        return call if (call := self.call).number == number else Call(number, wanted=False)
+
+    def _arrive(self, name: str, address: str) -> None:
+        self.arrived[name] = address
+
+    def _post(self, call: int, key: str, value: bytes) -> dict[str, Any]:
+        current = self._current(call)
+        current.posts[key] = bytes(value)
+        return {"wanted": current.wanted}
+
+    def _look(self, call: int, key: str) -> dict[str, Any]:
+        current = self._current(call)
+        return {"wanted": current.wanted, "value": current.posts.get(key)}
+
+    def _tell(self, call: int, name: str, beats: int, news: Any) -> dict[str, Any]:
+        current = self._current(call)
+        current.heard[name], current.news[name] = time.monotonic(), news
+        if beats != current.beats.get(name, 0):
+            current.beats[name], current.worked = beats, time.monotonic()
+        return {"wanted": current.wanted}

@@ -1,0 +1,105 @@
+"""A Dask worker as the tasks that run on it see it."""
+
+import os
+import shutil
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NoReturn
+
+from distributed import Worker, get_worker
+from distributed.utils import sync
+
+from senone.jobs.cluster.config import ClusterConfig
+from senone.shards.errors import SenoneError, require
+from senone.trainer.run.tasks import DivergedError, Host, Result, WorkerLostError
+
+REPORT_SECONDS = 0.5
+
+
+class DaskHost:
+    def __init__(self, worker: Worker, config: ClusterConfig) -> None:
+        self.worker = worker
+        self.config = config
+        self.address = str(worker.ip)
+        self.backend = config.backend
+        self.gpu = bool(config.gpus)
+        self.kept: dict[str, Any] = {}
+        self.copies: dict[Path, Path] = {}
+        self.begin(0)
+
+    def begin(self, call: int) -> None:
+        self.call = call
+        self.beats = 0
+        self.news: Any = None
+        self.reported = time.monotonic()
+
+    def _ask(self, question: str, **arguments: object) -> Any:
+        handler, patience = getattr(self.worker.scheduler, question), self.config.patience_seconds
+        try:
+            answer = sync(
+                self.worker.loop, handler, callback_timeout=patience, call=self.call, **arguments
+            )
+        except (OSError, TimeoutError):
+            print("The coordinator is gone.", flush=True)
+            self.leave()
+        if not answer["wanted"]:
+            raise WorkerLostError("The task was called off.")
+        return answer.get("value")
+
+    def post(self, key: str, value: bytes) -> None:
+        self._ask("post", key=key, value=value)
+
+    def look(self, key: str) -> bytes | None:
+        value = self._ask("look", key=key)
+        return None if value is None else bytes(value)
+
+    def beat(self, news: Callable[[], Any] | None = None) -> None:
+        self.beats += 1
+        self._report(news)
+
+    def pause(self, seconds: float) -> None:
+        self._report(None)
+        time.sleep(seconds)
+
+    def _report(self, news: Callable[[], Any] | None) -> None:
+        if time.monotonic() - self.reported >= REPORT_SECONDS:
+            self.news = news() if news else self.news
+            self._ask("tell", name=self.worker.name, beats=self.beats, news=self.news)
+            self.reported = time.monotonic()
+
+    def local_copy(self, shards: Path) -> Path:
+        if not self.config.scratch:
+            return shards
+        if shards not in self.copies:
+            scratch = os.path.expandvars(self.config.scratch)
+            require(os.path.isdir(scratch), f"cluster.scratch={scratch} is no folder on a worker.")
+            copy = self.copies[shards] = Path(tempfile.mkdtemp(prefix="senone-", dir=scratch))
+            try:
+                for path in [*shards.glob("*.h5"), *shards.glob("*.json")]:
+                    shutil.copyfile(path, copy / path.name)
+                    self.beat()
+            except (OSError, WorkerLostError) as error:
+                shutil.rmtree(self.copies.pop(shards))
+                if isinstance(error, WorkerLostError):
+                    raise
+                raise SenoneError(f"Copying to cluster.scratch failed: {error}") from error
+        return self.copies[shards]
+
+    def leave(self) -> NoReturn:
+        """At once: threads that wait for lost peers would hold up an orderly exit."""
+        for copy in self.copies.values():
+            shutil.rmtree(copy, ignore_errors=True)
+        os._exit(0)
+
+
+def execute(task: Callable[[Host], Result], call: int) -> Result | Exception:
+    """Faults that the coordinator expects come back as values, which Dask does not log."""
+    host: DaskHost = get_worker().senone  # type: ignore[attr-defined]
+    host.begin(call)
+    try:
+        return task(host)
+    except (SenoneError, WorkerLostError, DivergedError, OSError) as error:
+        print(f"{type(error).__name__}: {error}", flush=True)
+        return error.with_traceback(None)

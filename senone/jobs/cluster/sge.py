@@ -1,0 +1,54 @@
+"""Grid Engine."""
+
+from contextlib import suppress
+from typing import Any
+from xml.etree import ElementTree
+
+from dask_jobqueue.sge import SGEJob
+
+from senone.jobs.cluster.batch import Batch, SchedulerError, call
+from senone.jobs.cluster.launcher import JobState
+
+
+class GridEngine(Batch):
+    job_class = SGEJob
+
+    def options(self) -> dict[str, Any]:
+        slots = "-pe smp {threads}" if self.config.threads > 1 else ""
+        return {
+            "project": self.config.account,
+            "job_extra_directives": [
+                "-S /bin/bash",  # the shebang is ignored
+                "-w e",  # or an impossible request waits for ever
+                "-r n",
+                "-terse",
+                f"-o {self.log('$JOB_ID').name}",
+                # Not h_vmem: CUDA reserves far more address space than it uses.
+                *self.requests("-l gpu=1", "-l mem_free={megabytes}M", slots),
+            ],
+        }
+
+    def states(self) -> dict[str, JobState]:
+        states = {}
+        for entry in ElementTree.fromstring(call("qstat", "-xml", "-u", self.user)).iter("job_list"):
+            if entry.findtext("JB_name") != self.name:
+                continue
+            job, state = entry.findtext("JB_job_number", ""), entry.findtext("state", "")
+            if "q" in state or "E" in state:
+                reason = f"{state} {self._reason(job)}".strip()
+                states[job] = JobState("error" if "E" in state else "pending", reason)
+            else:
+                states[job] = JobState("running", "" if state == "r" else state)
+        return states
+
+    def _reason(self, job: str) -> str:
+        with suppress(SchedulerError):  # it may have just ended
+            for line in call("qstat", "-j", job).splitlines():
+                if line.startswith(("error reason", "scheduling info")):
+                    return line.partition(":")[2].strip()
+        return ""
+
+    def cancel(self, ids: list[str]) -> None:
+        if ids:
+            with suppress(SchedulerError):  # qdel fails if any of them has ended
+                call("qdel", *ids)

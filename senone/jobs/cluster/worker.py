@@ -1,0 +1,95 @@
+"""A worker job's entry point: `python -m senone.jobs.cluster.worker PRIVATE_FOLDER NAME`."""
+
+import asyncio
+import ctypes
+import json
+import logging
+import os
+import signal
+import socket
+import sys
+import traceback
+from pathlib import Path
+from typing import Any
+
+import dask
+from distributed import Worker
+
+from senone.jobs.cluster import network
+from senone.jobs.cluster.config import ClusterConfig
+from senone.jobs.cluster.gpus import claim_gpu
+from senone.jobs.cluster.host import DaskHost
+from senone.shards.errors import SenoneError
+
+CONNECT_SECONDS = 20
+M_TRIM_THRESHOLD, M_MMAP_MAX, M_ARENA_MAX = -1, -4, -8
+
+
+class QuietWorker(network.WithoutHttp, Worker):
+    pass
+
+
+def load_torch(threads: int) -> None:
+    import torch
+
+    torch.set_num_threads(threads)
+    # glibc would hand every large tensor back to the kernel, and fault its pages in again.
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        for option, value in ((M_MMAP_MAX, 0), (M_TRIM_THRESHOLD, 2**31 - 1), (M_ARENA_MAX, 1)):
+            mallopt(option, value)
+
+
+async def serve(private: Path, name: str, settings: dict[str, Any]) -> None:
+    config = ClusterConfig(**settings["cluster"])
+    claim = claim_gpu(config.name) if config.gpus else None  # noqa: F841 (held until the end)
+    gpu = os.environ["CUDA_VISIBLE_DEVICES"] if config.gpus else "none"
+    print(f"Worker {name}: host {socket.gethostname()}, pid {os.getpid()}, GPU {gpu}", flush=True)
+    os.environ["OMP_NUM_THREADS"] = os.environ["MKL_NUM_THREADS"] = str(config.threads)
+    address = None  # the one that routes to the coordinator
+    if config.name != "local" and config.interface:
+        address = network.interface_address("cluster.interface", config.interface)
+    if settings["torch"]:
+        load_torch(config.threads)
+    worker = QuietWorker(
+        settings["scheduler"],
+        name=name,
+        host=address,
+        security=network.security(private),
+        nthreads=1,
+        memory_limit=0,  # Dask would count mapped shards, and pause the worker
+        local_directory=str(private),
+        dashboard=False,
+        death_timeout=CONNECT_SECONDS,
+    )
+    try:
+        await worker
+    except (OSError, TimeoutError, RuntimeError) as error:
+        raise SenoneError(
+            f"This worker cannot reach the coordinator at {settings['scheduler']} ({error}). Set "
+            "cluster.coordinator_interface, or cluster.coordinator_port, to one that it can."
+        ) from None
+    worker.senone = host = DaskHost(worker, config)  # type: ignore[attr-defined]
+    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, host.leave)
+    await worker.scheduler.arrive(name=name, address=worker.address)
+    # Not `worker.finished()`: that would wait for a running task, which may take hours.
+    while worker.status.name == "running":
+        await asyncio.sleep(0.2)
+    host.leave()
+
+
+def main() -> None:
+    private, name = Path(sys.argv[1]), sys.argv[2]
+    logging.getLogger("distributed").setLevel(logging.WARNING)
+    try:
+        settings = json.loads((private / network.SETTINGS_FILE).read_bytes())
+        with dask.config.set(network.DASK_SETTINGS):
+            asyncio.run(serve(private, name, settings))
+    except (SenoneError, FileNotFoundError) as error:
+        print(error, file=sys.stderr, flush=True)
+    except Exception:
+        traceback.print_exc()
+    os._exit(1)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,134 @@
+"""Writes one matrix an utterance, a few rows at a time, in the forms that `out=` names."""
+
+import re
+import struct
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+
+from senone.shards.errors import SenoneError, require
+from senone.shards.files import published
+from senone.shards.index import open_hdf5
+from senone.shards.utterance import Floats
+
+FORMS = "ark:FILE, ark,t:FILE, ark,scp:ARK,SCP, ark:- for standard output, hdf5:FILE or htk:FOLDER"
+SUFFIXES = {".ark": "ark", ".h5": "hdf5", ".hdf5": "hdf5"}
+HTK_USER_KIND, HTK_PERIOD, HTK_MAX_COLUMNS = 9, 100_000, 8191
+
+
+@dataclass(frozen=True)
+class Output:
+    key: str
+    shape: tuple[int, int]
+    rows: Iterable[Floats]
+
+
+Writer = Callable[[Output], None]
+
+
+@contextmanager
+def open_writer(specifier: str) -> Iterator[Writer]:
+    """A file takes its name only once the block has ended well."""
+    form, _, name = specifier.partition(":")
+    if not re.match(r"[a-z0-9,]+:", specifier):
+        form, name = SUFFIXES.get(Path(specifier).suffix.lower(), ""), specifier
+    options = set(form.split(",")) - {"b", "f", "nf"}
+    require(not name.lstrip().startswith("|"), "out= runs no command: use out=ark:- and a pipe.")
+    with ExitStack() as stack:
+        if name and options in ({"ark"}, {"ark", "t"}):
+            yield _Archive(_stream(stack, name), "t" in options)
+        elif options - {"t"} == {"ark", "scp"} and re.fullmatch(r"[^,]+,[^,]+", name):
+            ark, scp = name.split(",")[:: 1 if form.index("ark") < form.index("scp") else -1]
+            require(ark not in ("-", scp), "An scp needs its archive in a file of its own.")
+            table = _stream(stack, scp), Path(ark).expanduser().absolute()
+            yield _Archive(_stream(stack, ark), "t" in options, table)
+        elif name and form in ("hdf5", "h5"):
+            draft = stack.enter_context(published(_target(name)))
+            file = stack.enter_context(open_hdf5(draft, "w"))
+
+            def write(output: Output) -> None:
+                dataset, start = file.create_dataset(output.key, output.shape, "f4"), 0
+                for rows in output.rows:
+                    dataset[start : start + len(rows)] = rows
+                    start += len(rows)
+
+            yield write
+        elif name and form == "htk":
+            yield lambda output: _write_htk(Path(name).expanduser(), output)
+        else:
+            raise SenoneError(f"out={specifier} is not one of: {FORMS}.")
+
+
+def _target(name: str | Path) -> Path:
+    path = Path(name).expanduser().resolve()
+    require(not path.is_dir(), f"out= names the folder {path}, where a file is needed.")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return path
+
+
+def _stream(stack: ExitStack, name: str) -> BinaryIO:
+    if name in ("-", "/dev/stdout"):
+        stack.callback(sys.stdout.buffer.flush)
+        return sys.stdout.buffer
+    path = Path(name).expanduser()
+    if not (path.is_fifo() or path.is_char_device()):
+        path = stack.enter_context(published(_target(path)))
+    return stack.enter_context(path.open("wb"))
+
+
+@dataclass(frozen=True)
+class _Archive:
+    """Not kaldi-native-io's writer, which needs a whole matrix: an hour of speech is 14 GB."""
+
+    stream: BinaryIO
+    text: bool
+    table: tuple[BinaryIO, Path] | None = None  # an scp, and the archive's path in it
+
+    def __call__(self, output: Output) -> None:
+        self.stream.write(f"{output.key} ".encode())
+        if self.table:
+            self.table[0].write(f"{output.key} {self.table[1]}:{self.stream.tell()}\n".encode())
+        if self.text:
+            self.stream.write(b" [")
+            for rows in output.rows:
+                np.savetxt(self.stream, rows, "\n " + " %.7g" * rows.shape[1], newline="")
+            self.stream.write(b" ]\n")
+        else:
+            frames, columns = output.shape
+            self.stream.write(b"\0BFM " + struct.pack("<bibi", 4, frames, 4, columns))
+            for rows in output.rows:
+                self.stream.write(np.ascontiguousarray(rows).data)
+
+
+def _write_htk(folder: Path, output: Output) -> None:
+    frames, columns = output.shape
+    require(columns <= HTK_MAX_COLUMNS, f"HTK holds {HTK_MAX_COLUMNS} columns, not {columns}.")
+    require("/" not in output.key, f"The key '{output.key}' cannot be an HTK file's name.")
+    with published(_target(folder / f"{output.key}.htk")) as draft, draft.open("wb") as stream:
+        stream.write(struct.pack(">iihh", frames, HTK_PERIOD, 4 * columns, HTK_USER_KIND))
+        for rows in output.rows:
+            stream.write(rows.astype(">f4").tobytes())
+
+
+def by_utterance(
+    keys: Iterable[str], lengths: Iterable[int], batches: Iterator[Floats]
+) -> Iterator[Output]:
+    """Cut a stream of rows at the utterances' ends. Use each output up before taking the next."""
+    held = next(batches)
+
+    def take(count: int) -> Iterator[Floats]:
+        nonlocal held
+        while count:
+            if not len(held):
+                held = next(batches)
+            rows, held = held[:count], held[count:]
+            count -= len(rows)
+            yield rows
+
+    for key, length in zip(keys, lengths, strict=True):
+        yield Output(key, (length, held.shape[1]), take(length))
