@@ -5,6 +5,7 @@ import logging
 import os
 import signal
 import sys
+from collections.abc import Callable
 from difflib import get_close_matches
 from types import FrameType
 
@@ -15,6 +16,13 @@ COMMANDS = {
     "Training": {
         "shard": ("shard", "data=DATA [labels=LABELS] out=SHARDS", "check a corpus and shard it"),
         "train": ("train", "data=SHARDS [dev=SHARDS] run=RUN", "train a model, or resume"),
+        "report": ("report", "run=RUN", "draw a run's curves in report.html"),
+    },
+    "Clusters": {
+        "doctor": ("doctor", "cluster=slurm|sge", "check a cluster with two small jobs"),
+        "submit": ("submit", "data=SHARDS run=RUN cluster=slurm|sge", "train, all in batch jobs"),
+        "status": ("status", "run=RUN", "show a run's progress and jobs"),
+        "cancel": ("cancel", "run=RUN", "end a run's jobs"),
     },
     "Using a model": {
         "eval": ("evaluate", "run=RUN data=SHARDS", "print cross-entropy and accuracy"),
@@ -62,6 +70,11 @@ def main() -> int:
     if name in ("-h", "--help", "help"):
         print(usage())
         return 0
+    return guarded(lambda: _dispatch(name, arguments))
+
+
+def guarded(work: Callable[[], None]) -> int:
+    """Do a command's work, and return its exit status."""
     log = logging.getLogger("senone")
     log.addHandler(_Stderr())
     log.setLevel(logging.INFO)
@@ -71,7 +84,7 @@ def main() -> int:
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup
             signal.signal(number, _stop)
     try:
-        _dispatch(name, arguments)
+        work()
     except (SenoneError, OSError) as error:
         log.error("senone: %s", error)
         return 1

@@ -5,7 +5,7 @@ import re
 import sys
 import tempfile
 from collections.abc import Callable
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +20,6 @@ from omegaconf.errors import OmegaConfBaseException
 
 from senone.jobs.overrides import for_hydra, key_types
 from senone.shards.errors import SenoneError, require
-from senone.shards.files import write_text
 
 GROUPS = {
     "model": "large",
@@ -118,7 +117,3 @@ def launch(
             ends = r"\n\s*(?:full_key|Config search path|See https)"
             text = "\n".join(re.split(ends, cause)[0].strip() for cause in causes)
             raise SenoneError(text) from error
-
-
-def save_config(path: Path, config: Any) -> None:
-    write_text(path, yaml.safe_dump(asdict(config), sort_keys=False, allow_unicode=True))

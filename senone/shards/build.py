@@ -3,7 +3,7 @@
 import logging
 import shutil
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -19,7 +19,7 @@ from senone.shards.utterance import Utterance
 from senone.shards.writer import ShardTask, write_shard
 
 log = logging.getLogger(__name__)
-Mapper = Callable[[Callable[[ShardTask], None], list[ShardTask]], Iterable[None]]
+WriteAll = Callable[[list[ShardTask]], None]
 SHARD_UTTERANCES = 64, 1024  # least and most
 WANTED_SHARDS = 64
 SPOOL = "labels.spool"
@@ -43,7 +43,12 @@ class ShardConfig:
         require(0 <= self.max_dropped <= 1, "max_dropped is a share, from 0 to 1.")
 
 
-def build_shards(config: ShardConfig, mapper: Mapper = map) -> Manifest:
+def write_in_turn(tasks: list[ShardTask]) -> None:
+    for task in tasks:
+        write_shard(task)
+
+
+def build_shards(config: ShardConfig, write_all: WriteAll = write_in_turn) -> Manifest:
     out = Path(config.out).resolve()
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         require((out / MANIFEST).exists(), f"{out} exists and is not shards: choose another out=.")
@@ -52,14 +57,14 @@ def build_shards(config: ShardConfig, mapper: Mapper = map) -> Manifest:
     shutil.rmtree(draft, ignore_errors=True)
     draft.mkdir(parents=True)
     try:
-        manifest = _build(config, draft, mapper)
+        manifest = _build(config, draft, write_all)
         _publish(draft, out)
     finally:
         shutil.rmtree(draft, ignore_errors=True)
     return manifest
 
 
-def _build(config: ShardConfig, draft: Path, mapper: Mapper) -> Manifest:
+def _build(config: ShardConfig, draft: Path, write_all: WriteAll) -> Manifest:
     utterances, spool = _list(config, draft / SPOOL)
     summary = Summary({u.key: u.speaker for u in utterances}, spool.states if spool else None)
     total = len(utterances)
@@ -76,7 +81,7 @@ def _build(config: ShardConfig, draft: Path, mapper: Mapper) -> Manifest:
         group = utterances[start : start + size]
         places = [spool.places[u.key] for u in group] if spool else None
         tasks.append(ShardTask(draft / shard_name(number), group, draft / SPOOL, places))
-    list(mapper(write_shard, tasks))
+    write_all(tasks)
     for task in tasks:
         summary.add(task.path)
     _require_few(summary.dropped, total, config.max_dropped)
@@ -87,7 +92,6 @@ def _build(config: ShardConfig, draft: Path, mapper: Mapper) -> Manifest:
     if summary.trimmed:
         log.info("Trimmed a frame or two from %d utterances to match labels.", summary.trimmed)
 
-    (draft / SPOOL).unlink(missing_ok=True)
     index, manifest = summary.describe(config.normalize, {}, None)
     with published(draft / INDEX) as path:
         index.save(path)
@@ -137,5 +141,5 @@ def _publish(draft: Path, out: Path) -> None:
     out.mkdir(exist_ok=True)
     for old in [out / MANIFEST, out / "dropped.txt", *out.glob("shard-*.h5")]:
         old.unlink(missing_ok=True)
-    for new in sorted(draft.iterdir(), key=lambda path: path.name == MANIFEST):
+    for new in [*draft.glob("*.h5"), *draft.glob("dropped.txt"), draft / MANIFEST]:
         new.replace(out / new.name)

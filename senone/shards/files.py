@@ -5,10 +5,13 @@ import os
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import is_dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, get_type_hints
 
 from senone.shards.errors import SenoneError, require
+
+Stored = TypeVar("Stored")
 
 
 @contextmanager
@@ -49,6 +52,13 @@ def read_json(path: Path, version: int) -> dict[str, Any]:
         raise SenoneError(f"{path} is damaged, or is not Senone's ({error!r}).") from error
     require_version(path, found, version)
     return content
+
+
+def from_dict(kind: type[Stored], values: dict[str, Any]) -> Stored:
+    """The inverse of `dataclasses.asdict`."""
+    types: dict[str, Any] = get_type_hints(kind)
+    nested = {k: from_dict(types[k], v) for k, v in values.items() if is_dataclass(types.get(k))}
+    return kind(**values | nested)
 
 
 def require_version(path: Path, found: object, known: int) -> None:

@@ -2,6 +2,7 @@
 
 import json
 import zlib
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -29,10 +30,11 @@ class ShardTask:
     places: list[tuple[int, int]] | None  # of each utterance's labels in the spool
 
 
-def write_shard(task: ShardTask) -> None:
+def write_shard(task: ShardTask, beat: Callable[[], None] = lambda: None) -> None:
     with published(task.path) as draft, open_hdf5(draft, "w") as file:
         shard = _Shard(file)
         for number, utterance in enumerate(task.utterances):
+            beat()
             labels = None if task.places is None else read_spooled(task.spool, task.places[number])
             try:
                 shard.add(utterance.key, utterance.source.read(), labels)

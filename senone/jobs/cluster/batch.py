@@ -1,6 +1,5 @@
 """What SLURM and Grid Engine share: dask-jobqueue's job scripts, and commands with a deadline."""
 
-import getpass
 import os
 import shlex
 import shutil
@@ -28,6 +27,8 @@ def call(*command: str, cwd: Path | None = None) -> str:
         done = subprocess.run(
             command,
             cwd=cwd,
+            # A job must not inherit the submitter's choice of GPU.
+            env={k: v for k, v in os.environ.items() if k != "CUDA_VISIBLE_DEVICES"},
             capture_output=True,
             text=True,
             errors="replace",
@@ -43,7 +44,7 @@ def call(*command: str, cwd: Path | None = None) -> str:
 
 class Batch(Launcher):
     job_class: type[Job]
-    user = property(lambda self: getpass.getuser())
+    carried: tuple[str, ...] = ()  # variables that a job needs and would not inherit
 
     @abstractmethod
     def options(self) -> dict[str, Any]:
@@ -58,20 +59,20 @@ class Batch(Launcher):
             threads if config.threads_request is None else config.threads_request,
         ]
         lines = [line.replace("{megabytes}", str(config.megabytes)) for line in lines if line]
-        return [line.replace("{threads}", str(config.threads)) for line in lines] + config.directives
+        return [line.replace("{threads}", str(config.threads or 1)) for line in lines] + config.directives
 
     def _job(self, command: list[str]) -> Job:
         config = self.config
         # Jobs start in the log folder, so that no path has to pass a scheduler's own quoting.
         prologue = [f"cd {shlex.quote(os.getcwd())}"]
-        if path := os.environ.get("PYTHONPATH"):
-            prologue.append(f"export PYTHONPATH={shlex.quote(path)}")
+        for name in filter(os.environ.get, self.carried):
+            prologue.append(f"export {name}={shlex.quote(os.environ[name])}")
         line = f"exec {shlex.join(command)}"
         require("\n" not in "".join([line, *prologue]), "A job's paths cannot hold a line break.")
         job = self.job_class(
             job_name=self.name,
             shebang="#!/bin/bash",
-            cores=config.threads,
+            cores=config.threads or 1,
             processes=1,
             memory=f"{config.megabytes}MiB",
             queue=config.queue,

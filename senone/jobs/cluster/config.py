@@ -1,13 +1,12 @@
 """The `cluster` keys. None of them changes what a run computes."""
 
 import re
-from dataclasses import dataclass, field
-
-from dask.utils import parse_bytes
+from dataclasses import dataclass, field, replace
 
 from senone.shards.errors import SenoneError, require, require_at_least, require_choice
 
 NAME = re.compile(r"[\w.,@*:+/=-]+")
+SIZE = re.compile(r"(\d+(?:\.\d+)?) ?([MGT])(?:i?B)?", re.IGNORECASE)
 CLOCK = re.compile(r"(?:(\d+)-)?(\d+):([0-5]\d):([0-5]\d)")
 
 
@@ -15,12 +14,12 @@ CLOCK = re.compile(r"(?:(\d+)-)?(\d+):([0-5]\d):([0-5]\d)")
 class ClusterConfig:
     name: str = "local"
     workers: int | None = None  # default: one for each visible GPU of a local run, else one
-    threads: int = 1
+    threads: int | None = None  # a worker; default: 1
     gpus: int | None = None  # a worker; default: 1, but 0 for a local run that sees none
     queue: str | None = None
     account: str | None = None
     walltime: str = "24:00:00"
-    memory: str = "8GiB"
+    memory: str = "8G"
     gpu_request: str | None = None  # a directive, in the site's words
     memory_request: str | None = None  # likewise; {megabytes} is filled in
     threads_request: str | None = None  # likewise; {threads} is filled in
@@ -31,6 +30,7 @@ class ClusterConfig:
     coordinator_port: int = 0
     coordinator_queue: str | None = None  # for `submit`; default: `queue`
     coordinator_walltime: str | None = None  # likewise
+    coordinator_directives: list[str] | None = None  # likewise
     backend: str = "gloo"
     scratch: str | None = None  # a node-local folder to copy the training shards to
     grace_seconds: float = 20.0  # for the other workers to arrive, once one has
@@ -50,18 +50,31 @@ class ClusterConfig:
             value = getattr(self, key)
             require(not value or NAME.fullmatch(value), f"cluster.{key}={value!r} is not a name.")
         requests = [self.gpu_request, self.memory_request, self.threads_request]
-        for line in [*self.directives, *filter(None, requests)]:
+        for line in [*self.directives, *(self.coordinator_directives or []), *filter(None, requests)]:
             require(line.isprintable(), f"The directive {line!r} must be one line.")
         seconds_in(self.walltime)
         seconds_in(self.coordinator_walltime or self.walltime)
-        require(self.megabytes >= 100, f"cluster.memory={self.memory} is too little; try 8GiB.")
+        require(self.megabytes >= 100, f"cluster.memory={self.memory} is too little; try 8G.")
+
+    def for_coordinator(self) -> "ClusterConfig":
+        """What a submitted coordinator's own job asks for."""
+        own = self.coordinator_directives
+        return replace(
+            self,
+            gpus=0,
+            threads=1,
+            queue=self.coordinator_queue or self.queue,
+            walltime=self.coordinator_walltime or self.walltime,
+            directives=self.directives if own is None else own,
+        )
 
     @property
     def megabytes(self) -> int:
-        try:  # to a scheduler, 8G means 8 GiB
-            return int(parse_bytes(re.sub(r"(?i)([kmgt])$", r"\1iB", self.memory))) // 2**20
-        except ValueError as error:
-            raise SenoneError(f"cluster.memory={self.memory} is not a size like 8GiB.") from error
+        """To a scheduler, G, GB and GiB are all 1024 megabytes."""
+        size = SIZE.fullmatch(self.memory)
+        if size is None:
+            raise SenoneError(f"cluster.memory={self.memory} is not a size like 8G or 500M.")
+        return round(float(size[1]) * 1024.0 ** "MGT".index(size[2].upper()))
 
 
 def seconds_in(walltime: str) -> int:
@@ -74,6 +87,12 @@ def seconds_in(walltime: str) -> int:
     total = ((days * 24 + hours) * 60 + minutes) * 60 + seconds
     require(total, f"The wall time '{walltime}' is unclear: write [DAYS-]HOURS:MINUTES:SECONDS.")
     return total
+
+
+def usable_seconds(walltime: str) -> float:
+    """What is left of a wall time once some is set aside for ending well."""
+    total = seconds_in(walltime)
+    return total - min(total / 6, 300)
 
 
 def clock(seconds: float) -> str:

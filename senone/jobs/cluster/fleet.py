@@ -9,13 +9,17 @@ from dataclasses import dataclass
 
 from senone.jobs.cluster.batch import SchedulerError
 from senone.jobs.cluster.board import Board
-from senone.jobs.cluster.config import seconds_in
+from senone.jobs.cluster.config import usable_seconds
 from senone.jobs.cluster.launcher import JobState, Launcher
 from senone.shards.errors import SenoneError
 
 log = logging.getLogger(__name__)
 POLL_SECONDS = 1.0, 15.0  # between looks at the queue: at first, and at most
 QUIET_SECONDS = 10  # a job that is pending for longer is mentioned
+
+
+class StartError(SenoneError):
+    """A job failed before any worker had connected."""
 
 
 @dataclass
@@ -35,7 +39,7 @@ class Fleet:
         self.board = board
         self.command = command
         self.size = config.workers or 1
-        self.lifetime = math.inf if config.name == "local" else seconds_in(config.walltime)
+        self.lifetime = math.inf if config.name == "local" else usable_seconds(config.walltime)
         self.replacements = config.retries * self.size
         self.jobs: list[Job] = []
         self.next_poll = 0.0
@@ -89,7 +93,7 @@ class Fleet:
         self._drop(job)
         story = f"Job {job.id} {fate}. {self.launcher.last_words(job.id)}"
         if not self.board.arrived:
-            raise SenoneError(story)
+            raise StartError(story)
         log.warning(story)
         if self.replacements:
             self.replacements -= 1

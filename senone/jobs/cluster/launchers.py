@@ -1,5 +1,6 @@
 """The launcher for each value of `cluster=`."""
 
+import logging
 import time
 from pathlib import Path
 
@@ -8,8 +9,8 @@ from senone.jobs.cluster.launcher import Launcher
 from senone.jobs.cluster.local import Local
 from senone.jobs.cluster.sge import GridEngine
 from senone.jobs.cluster.slurm import Slurm
-from senone.shards.errors import require
 
+log = logging.getLogger(__name__)
 CANCEL_SECONDS = 60
 
 
@@ -21,10 +22,14 @@ def launcher_for(config: ClusterConfig, logs: Path, role: str = "worker") -> Lau
 
 def cancel_all(launcher: Launcher) -> list[str]:
     """End the launcher's jobs, wait until they have left the queue, and return their ids."""
-    ids, began = list(launcher.states()), time.monotonic()
-    launcher.cancel(ids)
-    while ids and (left := launcher.states()):
-        waited = time.monotonic() - began
-        require(waited < CANCEL_SECONDS, f"Jobs {', '.join(left)} are cancelled but still queued.")
-        time.sleep(0.2 + waited / 5)
+    ids: list[str] = []
+    began = time.monotonic()
+    while left := launcher.states():
+        waited, fresh = time.monotonic() - began, [job for job in left if job not in ids]
+        if waited > CANCEL_SECONDS:
+            log.warning("Jobs %s were cancelled, and are slow to leave.", ", ".join(left))
+            break
+        launcher.cancel(fresh)
+        ids += fresh
+        time.sleep(0.02 + waited / 3)
     return ids

@@ -27,7 +27,7 @@ from senone.trainer.run.tasks import Host, Result, WorkerLostError
 
 Item = TypeVar("Item")
 TICK_SECONDS = 0.002, 0.05  # between looks at the tasks: at first, and at most
-WALLTIME_MARGIN = 1.5, 5.0  # a job needs this many times the longest stretch, and these seconds
+WALLTIME_MARGIN = 1.5  # a job goes on if it has this many times the longest stretch left
 MAP_ITEMS = 8  # for each worker at a time
 PRIVATE_PREFIX = ".keys-"
 
@@ -94,14 +94,14 @@ class Pool:
         self.longest = 0.0  # from one gathering to the next
         self.unexplained = 0  # failed calls in a row in which no worker was lost
 
-    def gather(self, most: int) -> int:
-        first = self.gathered_at is None
+    def gather(self, most: int, patient: bool = False) -> int:
+        patient = patient or self.gathered_at is None
         self.longest = max(self.longest, time.monotonic() - (self.gathered_at or math.inf))
-        needed = self.longest * WALLTIME_MARGIN[0] + WALLTIME_MARGIN[1]
+        needed = self.longest * WALLTIME_MARGIN
         self._require_time(needed)
         self.fleet.retire(needed)
         # Those who are here go on at once. From none, the first arrival waits a little for more.
-        leave_at = math.inf if first or not self.fleet.present() else 0.0
+        leave_at = math.inf if patient or not self.fleet.present() else 0.0
         while True:
             self._require_time(needed)
             self.fleet.check()
@@ -135,6 +135,7 @@ class Pool:
         try:
             while len(outcomes) < len(futures):
                 time.sleep(tick := min(tick * 1.2, TICK_SECONDS[1]))
+                self._require_time(0)
                 self.fleet.check()
                 for job in self.gathered:
                     if job.name not in outcomes:

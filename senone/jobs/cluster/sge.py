@@ -1,5 +1,7 @@
 """Grid Engine."""
 
+import os
+import pwd
 from contextlib import suppress
 from typing import Any
 from xml.etree import ElementTree
@@ -12,9 +14,10 @@ from senone.jobs.cluster.launcher import JobState
 
 class GridEngine(Batch):
     job_class = SGEJob
+    carried = "PATH", "PYTHONPATH", "LD_LIBRARY_PATH", "SGE_QMASTER_PORT", "SGE_EXECD_PORT"
 
     def options(self) -> dict[str, Any]:
-        slots = "-pe smp {threads}" if self.config.threads > 1 else ""
+        slots = "-pe smp {threads}" if (self.config.threads or 1) > 1 else ""
         return {
             "project": self.config.account,
             "job_extra_directives": [
@@ -30,7 +33,8 @@ class GridEngine(Batch):
 
     def states(self) -> dict[str, JobState]:
         states = {}
-        for entry in ElementTree.fromstring(call("qstat", "-xml", "-u", self.user)).iter("job_list"):
+        listing = call("qstat", "-xml", "-u", pwd.getpwuid(os.getuid()).pw_name)
+        for entry in ElementTree.fromstring(listing).iter("job_list"):
             if entry.findtext("JB_name") != self.name:
                 continue
             job, state = entry.findtext("JB_job_number", ""), entry.findtext("state", "")

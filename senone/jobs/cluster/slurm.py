@@ -30,9 +30,7 @@ class Slurm(Batch):
 
     def states(self) -> dict[str, JobState]:
         states = {}
-        for line in call("squeue", "-ha", "-u", self.user, "-n", self.name, "-o%i %T %r").split("\n"):
-            if not line:
-                continue
+        for line in call("squeue", "-ha", "--me", "-n", self.name, "-o%i %T %r").splitlines():
             job, state, reason = line.split(maxsplit=2)
             if state in ("PENDING", "CONFIGURING"):
                 hopeless = reason.replace("_", " ").startswith(HOPELESS)

@@ -44,12 +44,12 @@ async def serve(private: Path, name: str, settings: dict[str, Any]) -> None:
     claim = claim_gpu(config.name) if config.gpus else None  # noqa: F841 (held until the end)
     gpu = os.environ["CUDA_VISIBLE_DEVICES"] if config.gpus else "none"
     print(f"Worker {name}: host {socket.gethostname()}, pid {os.getpid()}, GPU {gpu}", flush=True)
-    os.environ["OMP_NUM_THREADS"] = os.environ["MKL_NUM_THREADS"] = str(config.threads)
+    os.environ["OMP_NUM_THREADS"] = os.environ["MKL_NUM_THREADS"] = str(config.threads or 1)
     address = None  # the one that routes to the coordinator
     if config.name != "local" and config.interface:
         address = network.interface_address("cluster.interface", config.interface)
     if settings["torch"]:
-        load_torch(config.threads)
+        load_torch(config.threads or 1)
     worker = QuietWorker(
         settings["scheduler"],
         name=name,

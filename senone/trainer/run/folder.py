@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from senone.shards.errors import SenoneError, require
-from senone.shards.files import published, read_json, write_json, write_text
+from senone.shards.files import from_dict, published, read_json, write_json, write_text
 from senone.trainer.model import MODEL_FILE
 from senone.trainer.run.progress import Progress
 from senone.trainer.run.recipe import Recipe
@@ -47,9 +47,8 @@ class RunFolder:
         require(self.record.is_file(), f"{self.path} is not a run: it has no {self.record.name}.")
         stored = read_json(self.record, FORMAT_VERSION)
         try:
-            recipe, progress = Recipe.from_json(stored["recipe"]), Progress(**stored["progress"])
-            return Record(recipe, stored["inputs"], progress)
-        except (KeyError, TypeError) as error:
+            return from_dict(Record, stored)
+        except TypeError as error:
             raise SenoneError(f"{self.record} is damaged ({error!r}).") from error
 
     def new_checkpoint(self) -> Path:

@@ -42,16 +42,6 @@ class Recipe:
     commit_steps: int
     momentum: float
 
-    @classmethod
-    def from_json(cls, stored: dict[str, Any]) -> "Recipe":
-        parts = {
-            "model": ModelConfig,
-            "optimizer": OptimizerConfig,
-            "schedule": ScheduleConfig,
-            "merge": MergeConfig,
-        }
-        return cls(**stored | {name: part(**stored[name]) for name, part in parts.items()})
-
     def differences(self, config: TrainingConfig) -> list[str]:
         """Each key whose value in `config` is not the one that this recipe was made from."""
         was, now = _flat(asdict(self)), _flat(asdict(config))

@@ -45,13 +45,14 @@ class Start:
     record: Record
     first_model: Model | None  # None on resuming
 
-    def commit(self) -> None:
+    def committed(self) -> "Start":
         if self.first_model is not None:
             checkpoint = self.folder.new_checkpoint()
             self.first_model.save(checkpoint / MODEL_FILE)
             save_tensors(checkpoint / OPTIMIZER_FILE, {}, {})
             self.record.progress.checkpoint = checkpoint.name
         self.folder.commit(self.record)
+        return replace(self, first_model=None)
 
 
 def prepare(config: TrainingConfig, workers: int, gpu: bool) -> Start:

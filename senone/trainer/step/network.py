@@ -68,15 +68,19 @@ class Trace:
 
 
 def forward(
-    config: ModelConfig, layers: Layers, inputs: Tensor, noise: torch.Generator | None = None
+    config: ModelConfig,
+    layers: Layers,
+    inputs: Tensor,
+    noise: torch.Generator | None = None,
+    depth: int | None = None,
 ) -> tuple[Tensor, list[Trace]]:
-    """Logits, and a trace for each layer. Dropout is on only where `noise` is given."""
+    """Logits, or the output of the first `depth` layers; and traces. Dropout needs `noise`."""
     traces = []
-    for depth, (weight, bias) in enumerate(zip(layers.weights, layers.biases, strict=True)):
+    for weight, bias in zip(layers.weights[:depth], layers.biases, strict=False):
         trace = Trace(inputs)
         traces.append(trace)
         inputs = torch.addmm(bias, inputs, weight.T)
-        if depth >= config.layers:
+        if len(traces) > config.layers:
             continue
         trace.activations = ACTIVATIONS[config.activation][0](inputs)
         if config.layer_norm:

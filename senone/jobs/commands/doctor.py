@@ -1,0 +1,110 @@
+"""`senone doctor`: tries a cluster with two small jobs, and names the cure for what fails."""
+
+import platform
+import socket
+import tempfile
+import time
+from contextlib import closing
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+
+from senone.jobs.cluster.config import ClusterConfig
+from senone.jobs.cluster.fleet import StartError
+from senone.jobs.cluster.gpus import with_devices
+from senone.jobs.cluster.pool import Pool, open_pool
+from senone.shards.errors import SenoneError, require
+from senone.trainer.run.tasks import Host, WorkerLostError
+
+MERGED_NUMBERS = 2**24
+MERGES = 3
+CURES = (
+    "If the log names a missing program or module, cluster.setup must make this Python work on "
+    "the nodes. If there is no log, run= must be a folder that they share."
+)
+
+
+@dataclass(frozen=True)
+class Config:
+    run: str = "."  # a folder where runs will be kept
+    cluster: ClusterConfig = field(default_factory=ClusterConfig)
+
+
+def main(config: Config) -> None:
+    cluster = with_devices(config.cluster)
+    workers = min(cluster.workers or 1, 2) if cluster.name == "local" and cluster.gpus else 2
+    cluster = replace(cluster, workers=workers, retries=0, grace_seconds=cluster.patience_seconds)
+    Path(config.run).mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".senone-doctor-", dir=config.run) as name:
+        folder = Path(name).resolve()
+        try:
+            with open_pool(cluster, folder, torch=True) as pool:
+                _examine(pool, folder)
+        except StartError as error:
+            raise SenoneError(f"{error}\n{CURES}") from error
+        except WorkerLostError as error:
+            raise SenoneError(f"{error} Check cluster.interface and cluster.backend.") from error
+
+
+def _ok(text: str) -> None:
+    print(f"ok  {text}", flush=True)
+
+
+def _examine(pool: Pool, folder: Path) -> None:
+    _ok(f"submission: jobs {', '.join(job.id for job in pool.fleet.jobs)} were accepted")
+    pool.gather(1)
+    _ok(f"route back: a worker reached the coordinator at {pool.board.address}")
+    (found,) = pool.run([partial(_describe, folder / "written")])
+    _ok(f"Python: {found['python']} with torch {found['torch']} on {found['host']}")
+    _ok(f"device: {found['device']}")
+    _ok(f"shared folder: the worker read from and wrote to {folder.parent}")
+    if pool.fleet.size == 1:
+        print("--  merge: not tried, as there is one GPU")
+        return
+    require(
+        pool.gather(2, patient=True) == 2,
+        "No second worker came in cluster.patience_seconds, so merging was not tried. "
+        "Try a freer cluster.queue.",
+    )
+    gbps = min(pool.run([partial(_merge_speed, rank) for rank in range(2)]))
+    _ok(f"merge: {gbps:.1f} Gb/s over {pool.config.backend}; train with merge.link_gbps={gbps:.2g}")
+
+
+def _describe(path: Path, host: Host) -> dict[str, str]:
+    import torch
+
+    from senone.trainer.step.network import choose_device, product_dtype
+
+    device = choose_device(host.gpu)
+    name = torch.cuda.get_device_name(device) if host.gpu else "CPU"
+    try:
+        path.write_text("written by a worker")
+    except OSError as error:
+        raise SenoneError(f"A worker cannot write to the run= folder: {error}") from error
+    return {
+        "host": socket.gethostname(),
+        "python": platform.python_version(),
+        "torch": str(torch.__version__),
+        "device": f"{name}, with products in {product_dtype('auto', device)}",
+    }
+
+
+def _merge_speed(rank: int, host: Host) -> float:
+    """Gigabits a second that each worker sends, over a whole merge with its copies and sums."""
+    import torch
+
+    from senone.trainer.step.network import choose_device
+    from senone.trainer.worker.merge import OrderedSum
+    from senone.trainer.worker.peers import Peers
+
+    change, seconds = torch.ones(MERGED_NUMBERS, device=choose_device(host.gpu)), []
+    with closing(Peers(host, rank, 2, change.device)) as peers:
+        changes = OrderedSum(peers, MERGED_NUMBERS, torch.bfloat16)
+        for merge in range(1, MERGES + 1):
+            began = time.perf_counter()
+            changes.offer(change)
+            right = bool(changes.collect(change).min() == 2**merge)
+            seconds.append(time.perf_counter() - began)
+            require(right, "A merge gave a wrong sum: try the other cluster.backend.")
+            host.beat()
+    return MERGED_NUMBERS * 16 / min(seconds) / 1e9
