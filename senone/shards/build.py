@@ -7,39 +7,35 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from senone.shards.corpus import read_corpus
-from senone.shards.errors import SenoneError, require, require_at_least, require_choice
-from senone.shards.files import published
-from senone.shards.formats import kaldi
-from senone.shards.labels import MAX_STATES, Spool, spool_labels
+from senone.shards.errors import SenoneError, require, require_choice
+from senone.shards.files import exclusively, published, write_text
+from senone.shards.labels.reading import LabelConfig, LabelSet, read_labels
+from senone.shards.labels.spool import Spool, spool_labels
 from senone.shards.manifest import INDEX, MANIFEST, NORMALIZATIONS, Manifest, shard_name
+from senone.shards.sources.corpus import Corpus, CorpusConfig, read_corpus
+from senone.shards.sources.synthetic import STATES, SyntheticConfig, synthetic_corpus
 from senone.shards.summary import Summary
-from senone.shards.synthetic import STATES, SyntheticConfig, synthetic_corpus
-from senone.shards.utterance import Utterance
 from senone.shards.writer import ShardTask, write_shard
 
 log = logging.getLogger(__name__)
 WriteAll = Callable[[list[ShardTask]], None]
 SHARD_UTTERANCES = 64, 1024  # least and most
 WANTED_SHARDS = 64
-SPOOL = "labels.spool"
+SPOOL, DROPPED = "labels.spool", "dropped.txt"
 
 
-@dataclass(frozen=True)
-class ShardConfig:
-    data: str
+@dataclass(frozen=True, kw_only=True)
+class ShardConfig(LabelConfig, CorpusConfig):
     out: str
-    labels: str | None = None
-    states: int | None = None
     normalize: str = "speaker"
     max_dropped: float = 0.05  # share of the utterances
     overwrite: bool = False
     synthetic: SyntheticConfig = field(default_factory=SyntheticConfig)
 
     def __post_init__(self) -> None:
+        CorpusConfig.__post_init__(self)
+        LabelConfig.__post_init__(self)
         require_choice("normalize", self.normalize, NORMALIZATIONS)
-        require_at_least(1, states=self.states)
-        require((self.states or 0) <= MAX_STATES, f"states= is limited to {MAX_STATES:,}.")
         require(0 <= self.max_dropped <= 1, "max_dropped is a share, from 0 to 1.")
 
 
@@ -49,75 +45,87 @@ def write_in_turn(tasks: list[ShardTask]) -> None:
 
 
 def build_shards(config: ShardConfig, write_all: WriteAll = write_in_turn) -> Manifest:
+    """The work is done in a hidden draft, which an interruption leaves for the next try."""
     out = Path(config.out).resolve()
-    if out.exists() and (not out.is_dir() or any(out.iterdir())):
-        require((out / MANIFEST).exists(), f"{out} exists and is not shards: choose another out=.")
-        require(config.overwrite, f"{out} already holds shards: overwrite=true replaces them.")
-    draft = out.with_name(f".{out.name}.partial")
+    draft = out / ".partial"
+    require(out.is_dir() or not out.exists(), f"{out} is a file: choose a folder for out=.")
+    require(
+        config.overwrite or not (out / MANIFEST).exists(),
+        f"{out} already holds shards: overwrite=true replaces them.",
+    )
+    require(
+        (out / MANIFEST).exists() or draft.exists() or not any(out.glob("*")),
+        f"{out} is not empty, and is not shards: choose another out=.",
+    )
+    made = not out.exists()
+    draft.mkdir(parents=True, exist_ok=True)
+    with exclusively(draft / "lock", f"Another 'senone shard' is writing {out}."):
+        try:
+            manifest = _build(config, draft, write_all)
+        except SenoneError:
+            shutil.rmtree(out if made else draft, ignore_errors=True)
+            raise
+        _publish(draft, out, manifest)
     shutil.rmtree(draft, ignore_errors=True)
-    draft.mkdir(parents=True)
-    try:
-        manifest = _build(config, draft, write_all)
-        _publish(draft, out)
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)
     return manifest
 
 
+def _read(config: ShardConfig, work: Path) -> tuple[Corpus, LabelSet | None]:
+    if config.data != "synthetic":
+        corpus = read_corpus(config, work)
+        return corpus, read_labels(config, corpus) if config.labels else None
+    require(config.labels is None, "data=synthetic makes its own labels: drop labels=.")
+    utterances, labels = synthetic_corpus(config.synthetic, config.states or STATES)
+    return Corpus(utterances, {"kind": "synthetic"}), LabelSet(labels, config.states or STATES)
+
+
 def _build(config: ShardConfig, draft: Path, write_all: WriteAll) -> Manifest:
-    utterances, spool = _list(config, draft / SPOOL)
-    summary = Summary({u.key: u.speaker for u in utterances}, spool.states if spool else None)
-    total = len(utterances)
+    corpus, labels = _read(config, draft)
+    utterances, total = corpus.utterances, len(corpus.utterances)
+    speakers, spool = {u.key: u.speaker for u in utterances}, None
+    if labels:
+        name = config.labels or config.data
+        spool = spool_labels(labels.labels, speakers.keys(), labels.states, name, draft / SPOOL)
+    summary = Summary(speakers, spool.states if spool else None)
     if spool:
-        summary.dropped += [
-            (u.key, "no labels", "") for u in utterances if u.key not in spool.places
-        ]
+        summary.dropped += [(key, "no labels", "") for key in speakers if key not in spool.places]
         utterances = [u for u in utterances if u.key in spool.places]
         _require_few(summary.dropped, total, config.max_dropped)
 
     size = min(max(len(utterances) // WANTED_SHARDS, SHARD_UTTERANCES[0]), SHARD_UTTERANCES[1])
-    tasks = []
+    tasks, gap = [], labels.gap if labels else None
     for number, start in enumerate(range(0, len(utterances), size)):
         group = utterances[start : start + size]
         places = [spool.places[u.key] for u in group] if spool else None
-        tasks.append(ShardTask(draft / shard_name(number), group, draft / SPOOL, places))
+        tasks.append(ShardTask(draft / shard_name(number), group, draft / SPOOL, places, gap))
     write_all(tasks)
     for task in tasks:
         summary.add(task.path)
     _require_few(summary.dropped, total, config.max_dropped)
-    if summary.dropped:
-        log.warning("Dropped %s\ndropped.txt lists them.", _reasons(summary.dropped, total))
-        listing = "".join("\t".join(row) + "\n" for row in sorted(summary.dropped))
-        (draft / "dropped.txt").write_text(listing, encoding="utf-8")
-    if summary.trimmed:
-        log.info("Trimmed a frame or two from %d utterances to match labels.", summary.trimmed)
+    _tell(summary, spool, total, draft / DROPPED)
 
-    index, manifest = summary.describe(config.normalize, {}, None)
+    symbols = labels.symbols if labels else None
+    index, manifest = summary.describe(config.normalize, corpus.features, symbols)
     with published(draft / INDEX) as path:
         index.save(path)
-    manifest.save(draft)
     return manifest
 
 
-def _list(config: ShardConfig, path: Path) -> tuple[list[Utterance], Spool | None]:
-    states = config.states
-    if config.data == "synthetic":
-        require(config.labels is None, "data=synthetic makes its own labels: drop labels=.")
-        states = states or STATES
-        utterances, labels = synthetic_corpus(config.synthetic, states)
-    else:
-        utterances = read_corpus(Path(config.data))
-        if config.labels is None:
-            return utterances, None
-        labels = kaldi.read_vectors(Path(config.labels))
-    spool = spool_labels(labels, {u.key for u in utterances}, states, str(config.labels), path)
-    if spool.unused:
+def _tell(summary: Summary, spool: Spool | None, total: int, listing: Path) -> None:
+    listing.unlink(missing_ok=True)
+    if summary.dropped:
+        log.warning("Dropped %s\n%s lists them.", _reasons(summary.dropped, total), listing.name)
+        write_text(listing, "".join("\t".join(row) + "\n" for row in sorted(summary.dropped)))
+    if spool and spool.unused:
         log.warning(
             "Left out labels for %d utterances that the data lacks, such as '%s'.",
             len(spool.unused),
             spool.unused[0],
         )
-    return utterances, spool
+    if summary.trimmed:
+        log.info("Trimmed %d utterances by a frame or two, to match lengths.", summary.trimmed)
+    if summary.padded:
+        log.info("Labelled the unlabelled end of %d utterances as silence.", summary.padded)
 
 
 def _reasons(dropped: list[tuple[str, str, str]], total: int) -> str:
@@ -136,10 +144,11 @@ def _require_few(dropped: list[tuple[str, str, str]], total: int, share: float) 
         )
 
 
-def _publish(draft: Path, out: Path) -> None:
+def _publish(draft: Path, out: Path, manifest: Manifest) -> None:
     """Move the new set in, manifest last. Whatever else the user keeps in `out` stays."""
-    out.mkdir(exist_ok=True)
-    for old in [out / MANIFEST, out / "dropped.txt", *out.glob("shard-*.h5")]:
+    for old in [out / MANIFEST, out / DROPPED, *out.glob("shard-*.h5")]:
         old.unlink(missing_ok=True)
-    for new in [*draft.glob("*.h5"), *draft.glob("dropped.txt"), draft / MANIFEST]:
-        new.replace(out / new.name)
+    for name in [*map(shard_name, range(len(manifest.shard_bytes))), INDEX, DROPPED]:
+        if (draft / name).exists():
+            (draft / name).replace(out / name)
+    manifest.save(out)

@@ -1,5 +1,6 @@
 """Files that are whole or absent, and that say which format they are in."""
 
+import fcntl
 import json
 import os
 import secrets
@@ -7,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import is_dataclass
 from pathlib import Path
-from typing import Any, TypeVar, get_type_hints
+from typing import Any, TextIO, TypeVar, get_type_hints
 
 from senone.shards.errors import SenoneError, require
 
@@ -33,6 +34,21 @@ def _sync(path: Path) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+@contextmanager
+def exclusively(path: Path, taken: str) -> Iterator[TextIO]:
+    """Hold a lock, which the system frees when its holder dies; or fail, saying `taken`."""
+    with path.open("a+") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise SenoneError(taken) from None
+        except OSError as error:
+            raise SenoneError(
+                f"{path} cannot be locked ({error.strerror}): use a file system that has flock."
+            ) from error
+        yield file
 
 
 def write_text(path: Path, text: str) -> None:

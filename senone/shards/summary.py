@@ -29,12 +29,13 @@ class Summary:
         self.squares: Any = 0.0
         self.utterance_mean_squares: Any = 0.0
         self.dropped: list[tuple[str, str, str]] = []  # key, reason, particulars
-        self.trimmed = 0
+        self.trimmed = self.padded = 0
 
     def add(self, shard: Path) -> None:
         with open_hdf5(shard) as file:
             self.dropped += map(tuple, json.loads(file["dropped"][()]))
             self.trimmed += int(file.attrs["trimmed"])
+            self.padded += int(file.attrs["padded"])
             if keys := unpack_names(file["keys"][...]):
                 self._add_sums(keys, np.diff(file["offsets"][...]), file["sums"][...])
                 self.checksums.append(file["checksums"][...])

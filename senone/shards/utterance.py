@@ -1,6 +1,7 @@
 """What every reader of a corpus yields."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Protocol
 
 import numpy as np
@@ -10,12 +11,25 @@ Floats = NDArray[np.float32]
 Labels = NDArray[np.int32]
 Counts = NDArray[np.int64]
 FRAMES_PER_HOUR = 360_000  # at the usual 10 ms a frame
+MAX_FRAMES = 10_000_000  # in one utterance: over a day
 
 
 class Source(Protocol):
     """Where one utterance's frames are. It is small, so that it can be sent to a worker."""
 
+    @property
+    def files(self) -> tuple[Path, ...]: ...
+
     def read(self) -> Floats: ...
+
+
+@dataclass(frozen=True, slots=True)
+class Segment:
+    """A part of a recording, in seconds."""
+
+    recording: str
+    start: float
+    end: float | None  # None for the recording's own
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,3 +37,4 @@ class Utterance:
     key: str
     speaker: str
     source: Source
+    segment: Segment | None = None

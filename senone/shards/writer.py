@@ -1,8 +1,10 @@
 """Checks a group of utterances and writes them as one shard. This runs on a worker."""
 
+import hashlib
 import json
 import zlib
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,7 +16,7 @@ from numpy.typing import NDArray
 from senone.shards.errors import SenoneError
 from senone.shards.files import published
 from senone.shards.index import open_hdf5, pack_names
-from senone.shards.labels import read_spooled
+from senone.shards.labels.spool import read_spooled
 from senone.shards.utterance import Floats, Labels, Utterance
 
 CHUNK_FRAMES = 4096
@@ -28,11 +30,18 @@ class ShardTask:
     utterances: list[Utterance]
     spool: Path
     places: list[tuple[int, int]] | None  # of each utterance's labels in the spool
+    gap: int | None  # the label for frames after the last one, where labels are intervals
 
 
 def write_shard(task: ShardTask, beat: Callable[[], None] = lambda: None) -> None:
+    """Does nothing where an interrupted command has already made this shard from these inputs."""
+    stamp = _stamp(task)
+    with suppress(OSError), open_hdf5(task.path) as file:
+        if file.attrs["stamp"] == stamp:
+            return
     with published(task.path) as draft, open_hdf5(draft, "w") as file:
-        shard = _Shard(file)
+        file.attrs["stamp"] = stamp
+        shard = _Shard(file, task.gap)
         for number, utterance in enumerate(task.utterances):
             beat()
             labels = None if task.places is None else read_spooled(task.spool, task.places[number])
@@ -44,7 +53,17 @@ def write_shard(task: ShardTask, beat: Callable[[], None] = lambda: None) -> Non
         shard.finish()
 
 
-def _fault(features: Floats, labels: Labels | None) -> tuple[str, str] | None:
+def _stamp(task: ShardTask) -> str:
+    digest = hashlib.sha256(repr((task.utterances, task.gap)).encode())
+    for path in sorted({path for u in task.utterances for path in u.source.files}):
+        status = path.stat()
+        digest.update(repr((status.st_size, status.st_mtime_ns, status.st_ctime_ns)).encode())
+    for place in task.places or []:
+        digest.update(repr(checksum(read_spooled(task.spool, place))).encode())
+    return digest.hexdigest()
+
+
+def _fault(features: Floats, labels: Labels | None, can_pad: bool) -> tuple[str, str] | None:
     """Why this utterance cannot be used, and the particulars."""
     if not features.size:
         return "no frames", ""
@@ -57,11 +76,12 @@ def _fault(features: Floats, labels: Labels | None) -> tuple[str, str] | None:
     for ratio in (2, 3, 4):
         if abs(long - ratio * short) <= ratio * LENGTH_TOLERANCE:
             return f"frame-rate mismatch by a factor of {ratio}", sizes
-    return "frame counts differ", sizes
+    return None if can_pad and 0 < len(labels) < len(features) else ("frame counts differ", sizes)
 
 
 class _Shard:
-    def __init__(self, file: h5py.File) -> None:
+    def __init__(self, file: h5py.File, gap: int | None) -> None:
+        self.gap = gap
         self.file = file
         self.keys: list[str] = []
         self.offsets = [0]
@@ -70,10 +90,10 @@ class _Shard:
         self.pending: dict[str, list[NDArray[Any]]] = {"features": [], "labels": []}
         self.written = 0
         self.dropped: list[tuple[str, str, str]] = []
-        self.trimmed = 0
+        self.trimmed = self.padded = 0
 
     def add(self, key: str, features: Floats, labels: Labels | None) -> None:
-        if fault := _fault(features, labels):
+        if fault := _fault(features, labels, self.gap is not None):
             self.dropped.append((key, *fault))
             return
         if self.sums and features.shape[1] != self.sums[0].shape[1]:
@@ -82,6 +102,9 @@ class _Shard:
                 f"and '{self.keys[0]}' has {self.sums[0].shape[1]}"
             )
         if labels is not None:
+            if self.gap is not None and len(features) - len(labels) > LENGTH_TOLERANCE:
+                labels = np.pad(labels, (0, len(features) - len(labels)), constant_values=self.gap)
+                self.padded += 1
             self.trimmed += len(labels) != len(features)
             features, labels = features[: len(labels)], labels[: len(features)]
             self.pending["labels"].append(labels)
@@ -117,7 +140,7 @@ class _Shard:
         self.file["checksums"] = np.array(self.checksums, np.int64).reshape(-1, 2)
         self.file["sums"] = np.array(self.sums)
         self.file["dropped"] = json.dumps(self.dropped)
-        self.file.attrs["trimmed"] = self.trimmed
+        self.file.attrs.update(trimmed=self.trimmed, padded=self.padded)
 
 
 def checksum(values: NDArray[Any]) -> int:

@@ -38,7 +38,7 @@ class OptimizerConfig:
     name: str = "natural"
     rate: float = 0.0015  # one replica's peak rate; on the summed gradient, except for adamw
     minibatch: int | None = None
-    weight_decay: float = 2.0  # e-foldings of the weights in an epoch at the peak rate
+    weight_decay: float = 1.5  # e-foldings of the weights in an epoch at the peak rate
     max_change: float = 0.75  # cap on the norm of a layer's change at minibatch 512
     rank: int = 48  # directions that `natural` damps on each side of a layer
     output_samples: int = 32  # states drawn a frame for a CPU's output gradient; 0 for all
@@ -102,6 +102,7 @@ class TrainingConfig:
     seed: int = 0
     replicas: int | None = None
     holdout: float = 0.05  # share of `data` kept for validation when there is no `dev`
+    warp: float | None = None  # deviation, in bins, of a random stretch of each training frame
     precision: str = "auto"
     model: ModelConfig = field(default_factory=ModelConfig)
     optimizer: OptimizerConfig = field(default_factory=OptimizerConfig)
@@ -110,6 +111,6 @@ class TrainingConfig:
 
     def __post_init__(self) -> None:
         require_at_least(1, epochs=self.epochs, replicas=self.replicas)
-        require_at_least(0, seed=self.seed)
+        require_at_least(0, seed=self.seed, warp=self.warp)
         require(0 < self.holdout <= 0.5, f"holdout={self.holdout} must be above 0, up to 0.5.")
         require_choice("precision", self.precision, PRECISIONS)

@@ -105,8 +105,19 @@ class Model:
             shards.manifest.dim == len(self.mean),
             f"{folder} has {shards.manifest.dim} values a frame, and the model {len(self.mean)}.",
         )
+        ours, theirs = self.features, shards.manifest.features
+        changes = [f"features.{k}={ours[k]}" for k in ours if theirs.get(k, ours[k]) != ours[k]]
+        require(
+            not changes,
+            f"{folder} has other features than the model's, which need {' '.join(changes)}.",
+        )
         if labelled:
             shards.require_labels()
+            require(
+                shards.manifest.symbols == self.symbols,
+                f"{folder} names its labels otherwise than the training shards do. "
+                "Shard it again from the same kind of labels, with symbols=TRAINING_SHARDS.",
+            )
             largest = np.flatnonzero(shards.index.state_counts)[-1]
             require(
                 largest < self.states,

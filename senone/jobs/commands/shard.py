@@ -8,7 +8,7 @@ from senone.jobs.sharding import shard_on
 from senone.shards.build import ShardConfig
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Config(ShardConfig):
     cluster: ClusterConfig = field(default_factory=ClusterConfig)
 

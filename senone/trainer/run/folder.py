@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from senone.shards.errors import SenoneError, require
-from senone.shards.files import from_dict, published, read_json, write_json, write_text
+from senone.shards.files import exclusively, from_dict, published, read_json, write_json, write_text
 from senone.trainer.model import MODEL_FILE
 from senone.trainer.run.progress import Progress
 from senone.trainer.run.recipe import Recipe
@@ -76,16 +76,10 @@ class RunFolder:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """Be this run's only coordinator. The system frees the lock when its holder dies."""
+        """Be this run's only coordinator."""
         self.path.mkdir(parents=True, exist_ok=True)
-        with self.lock.open("a+") as file:
-            try:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise SenoneError(
-                    f"{self.path} already has a coordinator ({self.lock.read_text()}). "
-                    "Wait for it, or end it with 'senone cancel'."
-                ) from None
+        taken = f"{self.path} already has a coordinator: see 'senone status' and 'senone cancel'."
+        with exclusively(self.lock, taken) as file:
             file.truncate(0)
             file.write(json.dumps({"host": socket.gethostname(), "pid": os.getpid()}))
             file.flush()

@@ -22,6 +22,7 @@ EPOCH_STEPS = 400  # a derived minibatch leaves each replica at least this many
 MINIBATCH_FLOORS = 512, 1024  # for narrow and for wide networks
 MAX_MINIBATCH = 8192
 REFERENCE_MINIBATCH = 512
+WARP_BINS = 0.7
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,7 @@ class Recipe:
     seed: int
     precision: str
     holdout: float | None  # None where a dev set was given
+    warp: float
     replicas: int
     frames: int  # trained in each epoch
     minibatch: int
@@ -46,6 +48,7 @@ class Recipe:
         """Each key whose value in `config` is not the one that this recipe was made from."""
         was, now = _flat(asdict(self)), _flat(asdict(config))
         now["replicas"] = config.replicas or self.replicas
+        now["warp"] = self.warp if config.warp is None else config.warp
         now["holdout"] = None if config.dev else config.holdout
         return [f"{k}: {was[k]} -> {now[k]}" for k in now if k in was and was[k] != now[k]]
 
@@ -59,8 +62,9 @@ def _flat(nested: dict[str, Any]) -> dict[str, Any]:
 
 
 def derive_recipe(
-    config: TrainingConfig, replicas: int, frames: int, parameters: int, gpu: bool
+    config: TrainingConfig, replicas: int, frames: int, parameters: int, gpu: bool, spectra: bool
 ) -> Recipe:
+    """`spectra` says whether the features are filterbanks, the only kind that can be warped."""
     merge, share = config.merge, math.ceil(frames / replicas)
     minibatch = config.optimizer.minibatch or _minibatch(share, config.model.width)
     epoch_steps = math.ceil(share / minibatch)
@@ -92,6 +96,7 @@ def derive_recipe(
         seed=config.seed,
         precision=config.precision,
         holdout=None if config.dev else config.holdout,
+        warp=WARP_BINS * spectra if config.warp is None else config.warp,
         replicas=replicas,
         frames=frames,
         minibatch=minibatch,

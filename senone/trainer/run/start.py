@@ -16,6 +16,10 @@ from senone.trainer.run.progress import Progress
 from senone.trainer.run.recipe import derive_recipe
 from senone.trainer.tensors import save_tensors
 
+SAMPLE_FRAMES = 50_000
+LIKENESS = 0.5  # a correlation
+LEAST_BINS = 20
+
 
 @dataclass(frozen=True)
 class Data:
@@ -77,8 +81,20 @@ def prepare(config: TrainingConfig, workers: int, gpu: bool) -> Start:
         model.open_shards(dev_path, labelled=True)
     replicas = config.replicas or workers
     require(replicas <= train.frames, f"{train.frames} frames are too few for {replicas} replicas.")
-    recipe = derive_recipe(config, replicas, train.frames, len(model.parameters), gpu)
+    require(not config.warp or len(model.mean) > 1, "warp= needs at least two values a frame.")
+    size = len(model.parameters)
+    recipe = derive_recipe(config, replicas, train.frames, size, gpu, _are_spectra(train))
     return Start(folder, data, Record(recipe, inputs, Progress(config.epochs, "")), model)
+
+
+def _are_spectra(selection: Selection) -> bool:
+    """Each bin of a filterbank is much like the next, which is not so of cepstra or deltas."""
+    sample = selection.shuffled(np.random.default_rng(0))
+    features = sample.read(range(min(sample.frames, SAMPLE_FRAMES))).features
+    features = features - features.mean(axis=0)
+    norms = np.linalg.norm(features, axis=0)
+    alike = (features[:, 1:] * features[:, :-1]).sum(axis=0) > LIKENESS * norms[1:] * norms[:-1]
+    return len(norms) >= LEAST_BINS and bool(alike.all())
 
 
 def _state_counts(selection: Selection) -> Counts:

@@ -10,6 +10,7 @@ from senone.trainer.config import ModelConfig, OptimizerConfig
 from senone.trainer.step.network import Layers, backward, forward
 from senone.trainer.step.optimizers import make_optimizer
 from senone.trainer.step.output import ExactOutput, SampledOutput
+from senone.trainer.step.warp import Warp
 
 log = logging.getLogger(__name__)
 STATES_PER_SAMPLE = 32  # with fewer states than this a sample, the exact gradient is as quick
@@ -35,6 +36,7 @@ class Step:
         priors: Tensor,
         minibatch: int,
         dtype: torch.dtype,
+        warp: float = 0.0,
     ) -> None:
         device = master.flat.device
         self.model = model
@@ -46,6 +48,8 @@ class Step:
         self.mask = torch.ones(minibatch, device=device)
         self.loss = torch.zeros((), device=device, dtype=torch.float64)  # summed until cleared
         self.noise = torch.Generator(device)
+        bins = master.shapes[0][1] // (2 * model.context + 1)
+        self.warp = Warp(warp, bins, device) if warp else None
         # A GPU's dense products are as quick as its sums of scattered rows.
         pays = device.type == "cpu" and len(priors) >= STATES_PER_SAMPLE * optimizer.output_samples
         self.samples = optimizer.output_samples if pays else 0
@@ -66,7 +70,8 @@ class Step:
     def _run(self, statistics: Statistics) -> None:
         if self.layers.flat is not self.master.flat:
             self.layers.flat.copy_(self.master.flat)
-        logits, traces = forward(self.model, self.layers, self.inputs, self.noise)
+        inputs = self.warp(self.inputs, self.noise) if self.warp else self.inputs
+        logits, traces = forward(self.model, self.layers, inputs, self.noise)
         output: ExactOutput | SampledOutput
         if self.samples:
             output = SampledOutput(logits, self.labels, self.mask, self.samples, self.noise)

@@ -66,6 +66,7 @@ class Replicas:
             torch.from_numpy(model.priors + UNSEEN_PRIOR),
             recipe.minibatch,
             product_dtype(recipe.precision, device),
+            recipe.warp,
         )
         self.outer = OuterOptimizer(master.flat.clone(), recipe.merge.rate, recipe.momentum)
         self.stored = {"velocity": self.outer.velocity, "moments": self.step.optimizer.moments}

@@ -48,6 +48,8 @@ class Synthetic:
     frames: int
     states: int
 
+    files = ()
+
     def labels(self) -> Labels:
         random = np.random.default_rng([self.seed, 0, self.number])
         states = np.searchsorted(_language(self.states)[1], random.random(self.frames))

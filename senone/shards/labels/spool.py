@@ -7,9 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from senone.shards.errors import SenoneError, require
+from senone.shards.labels.reading import MAX_STATES
 from senone.shards.utterance import Labels
-
-MAX_STATES = 1_000_000
 
 
 @dataclass(frozen=True)

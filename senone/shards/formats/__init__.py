@@ -1,1 +1,0 @@
-"""One small reader for each kind of file that holds features, audio or labels."""

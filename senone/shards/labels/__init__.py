@@ -1,0 +1,1 @@
+"""Readers for what `labels=` names. Each yields one state id a frame."""

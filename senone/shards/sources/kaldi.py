@@ -1,0 +1,134 @@
+"""Kaldi's matrices, and the keys and places by which its tables find them.
+
+kaldi-native-io decodes them. It only warns at a truncated archive and believes any header,
+so finding them and checking their sizes is done here.
+"""
+
+import codecs
+import os
+import re
+import struct
+from collections.abc import Iterator
+from dataclasses import dataclass
+from io import BufferedReader
+from pathlib import Path
+
+import kaldi_native_io
+
+from senone.shards.errors import SenoneError, require
+from senone.shards.tables import PathFinder, opened
+from senone.shards.utterance import Floats
+
+LOCATION = re.compile(r"(?P<file>.+?)(?::(?P<offset>\d{1,18}))?(?P<ranges>\[[\d:,]*\])?")
+TABLE_PREFIX = re.compile(r"^(?:[a-z]+,)*(ark|scp)(?:,[a-z]+)*:")
+MAX_KEY_BYTES = 1024
+# Each kind's header after its name, then its bytes for each value and for each column.
+KINDS = {
+    b"FM": ("<xixi", 4, 0),
+    b"DM": ("<xixi", 8, 0),
+    b"CM": ("<8xii", 1, 8),
+    b"CM2": ("<8xii", 2, 0),
+    b"CM3": ("<8xii", 1, 0),
+}
+
+
+def table_path(specifier: str) -> tuple[Path, bool]:
+    """The file in `PATH`, `ark:PATH` or `scp:PATH`, and whether it is an scp."""
+    require(
+        not specifier.rstrip().endswith("|"),
+        f"'{specifier}' is a command, which Senone does not run: give the file that it reads.",
+    )
+    prefix = TABLE_PREFIX.match(specifier)
+    path = Path(TABLE_PREFIX.sub("", specifier)).expanduser().absolute()
+    return path, prefix[1] == "scp" if prefix else ".scp" in path.name.lower()[-7:]
+
+
+@dataclass(frozen=True, slots=True)
+class Matrix:
+    """What stands at an offset in a file, with Kaldi's optional row and column ranges."""
+
+    file: Path
+    offset: int
+    ranges: str = ""
+
+    @classmethod
+    def at(cls, location: str, finder: PathFinder) -> "Matrix":
+        require(
+            not location.endswith("|"),
+            f"{finder.table} has the command '{location[:80]}'. Senone runs none for features or "
+            "labels: write them to an archive first, with copy-feats or copy-int-vector.",
+        )
+        parts = LOCATION.fullmatch(location)
+        assert parts is not None  # any line is at least a file name
+        return cls(finder.find(parts["file"]), int(parts["offset"] or 0), parts["ranges"] or "")
+
+    @property
+    def files(self) -> tuple[Path, ...]:
+        return (self.file,)
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.offset}{self.ranges}"
+
+    def read(self) -> Floats:
+        with self.file.open("rb") as stream:
+            stream.seek(self.offset)
+            _skip_matrix(stream)
+        try:
+            matrix: Floats = kaldi_native_io.FloatMatrix.read(str(self)).numpy()
+        except (RuntimeError, UnicodeDecodeError) as error:
+            cause = str(error).rpartition("[E]")[2].strip()
+            raise SenoneError(f"this matrix cannot be read ({cause[:200]})") from error
+        return matrix
+
+
+def _skip_matrix(stream: BufferedReader) -> None:
+    start = stream.tell()
+    header = stream.read(24)
+    cut = "the archive is truncated, or its header is wrong: it ends within this matrix"
+    if header.lstrip().startswith(b"["):
+        stream.seek(start)
+        require(any(b"]" in line for line in stream), cut)
+        return
+    name, _, rest = header.partition(b" ")
+    require(name[2:] in KINDS or len(header) == 24, cut)
+    require(
+        name.startswith(b"\0B") and name[2:] in KINDS,
+        "no Kaldi matrix starts here: the scp is stale, or these are not features",
+    )
+    layout, value_bytes, column_bytes = KINDS[name[2:]]
+    require(len(rest) >= struct.calcsize(layout), cut)
+    rows, columns = struct.unpack_from(layout, rest)
+    size = len(name) + 1 + struct.calcsize(layout) + columns * (rows * value_bytes + column_bytes)
+    require(min(rows, columns) >= 0 and start + size <= os.fstat(stream.fileno()).st_size, cut)
+    stream.seek(start + size)
+
+
+def list_archive(path: Path, name: Path) -> Iterator[tuple[str, Matrix]]:
+    """The matrices of an archive that is not zipped. `name` is the user's name for it."""
+    with opened(path) as stream:
+        while key := read_key(stream, name):
+            matrix = Matrix(path, stream.tell())
+            try:
+                _skip_matrix(stream)
+            except SenoneError as error:
+                raise SenoneError(f"{name}, utterance '{key[:80]}': {error}.") from error
+            yield key, matrix
+
+
+def read_key(stream: BufferedReader, path: Path) -> str:
+    """The next key of an archive, or '' at its end."""
+    key = bytearray()
+    while byte := stream.peek(1)[:1]:
+        if key and byte in b"\r\n":
+            break
+        stream.read(1)
+        if not byte.isspace():
+            key += byte
+            require(len(key) <= MAX_KEY_BYTES, f"{path} is not a Kaldi archive: no key is found.")
+        elif key:
+            break
+        if key == codecs.BOM_UTF8:
+            key.clear()
+    else:
+        require(not key, f"{path} is truncated: it ends within a key. Write it again.")
+    return key.decode()

@@ -1,0 +1,99 @@
+"""Text files with one entry a line, and the paths that they hold."""
+
+import gzip
+import os
+import zlib
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from functools import cache
+from io import BufferedReader, TextIOWrapper
+from pathlib import Path
+
+from senone.shards.errors import SenoneError, require
+
+
+def kind_of(path: Path) -> str:
+    """The extension in lower case, or the one before .gz."""
+    return Path(path.name.lower().removesuffix(".gz")).suffix
+
+
+def files_under(folder: Path, kinds: Collection[str]) -> list[Path]:
+    """Hidden files and folders, such as the ._ copies that macOS leaves, are passed over."""
+    found: list[Path] = []
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        folders[:] = [name for name in folders if not name.startswith(".")]
+        found += [Path(parent, name) for name in names if not name.startswith(".")]
+    return sorted(path for path in found if kind_of(path) in kinds)
+
+
+def file_keys(path: Path, folder: Path) -> tuple[str, str]:
+    """A file's short key, which is its name; and its long one, its path under `folder`."""
+    parts = ["_".join(part.split()) for part in (*path.relative_to(folder).parent.parts, path.stem)]
+    return parts[-1], "-".join(parts)
+
+
+@contextmanager
+def opened(path: Path) -> Iterator[BufferedReader]:
+    """The file's bytes, unzipped if its name ends in .gz. Faults in reading name the file."""
+    require(path.exists(), f"{path} does not exist.")
+    zipped = path.suffix.lower() == ".gz"
+    try:
+        with BufferedReader(gzip.GzipFile(path)) if zipped else path.open("rb") as stream:
+            yield stream
+    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        raise SenoneError(f"{path} is truncated or damaged ({error}): write it again.") from error
+    except UnicodeDecodeError as error:
+        raise SenoneError(f"{path} is not UTF-8 text ({error}): save it as UTF-8.") from error
+
+
+def lines(path: Path) -> Iterator[tuple[str, str]]:
+    """Each line that is not blank, stripped, after its place for messages."""
+    with opened(path) as stream:
+        for number, line in enumerate(TextIOWrapper(stream, "utf-8-sig"), start=1):
+            if text := line.strip():
+                yield f"{path}, line {number}", text
+
+
+def read_table(path: Path) -> dict[str, str]:
+    """`key value` lines. The value is the rest of the line."""
+    table: dict[str, str] = {}
+    for where, line in lines(path):
+        key, *rest = line.split(maxsplit=1)
+        require(rest, f"{where}: '{key[:80]}' has nothing after it; expected 'key value'.")
+        require(key not in table, f"{where}: '{key}' is listed twice; remove one.")
+        table[key] = rest[0]
+    return table
+
+
+def number(text: str, where: str) -> float:
+    try:
+        value = float(text)
+    except ValueError:
+        value = float("nan")
+    require(abs(value) < 1e15, f"{where}: '{text[:40]}' is not a number like 1.25.")
+    return value
+
+
+class PathFinder:
+    """Resolves a table's relative paths, which start at a recipe's root somewhere above it.
+
+    The working directory comes last: another recipe there may use the same file names.
+    """
+
+    def __init__(self, table: Path) -> None:
+        self.table = table
+        above = [*Path(os.path.abspath(table)).parents, *table.resolve().parents]
+        self.roots = list(dict.fromkeys([*above, Path.cwd()]))
+        self.search = cache(self._search)
+
+    def _search(self, name: str) -> Path | None:
+        paths = (root / os.path.expanduser(name) for root in self.roots)
+        return next(filter(os.path.isfile, paths), None)
+
+    def find(self, name: str) -> Path:
+        if path := self.search(name):
+            return path
+        raise SenoneError(
+            f"{self.table} names '{name}', which does not exist. A relative path is looked for "
+            f"from {self.roots[0]}, from each folder above it, and from the working directory."
+        )
