@@ -16,6 +16,7 @@ COMMANDS = {
     "Training": {
         "shard": ("shard", "data=DATA [labels=LABELS] out=SHARDS", "check a corpus and shard it"),
         "train": ("train", "data=SHARDS [dev=SHARDS] run=RUN", "train a model, or resume"),
+        "inspect": ("inspect", "data=SHARDS | run=RUN", "summarise and verify shards or a run"),
         "report": ("report", "run=RUN", "draw a run's curves in report.html"),
     },
     "Clusters": {
@@ -26,6 +27,7 @@ COMMANDS = {
     },
     "Using a model": {
         "eval": ("evaluate", "run=RUN data=SHARDS", "print cross-entropy and accuracy"),
+        "export": ("export", "run=RUN out=FILE.onnx", "write the model as ONNX"),
         "forward": ("forward", "run=RUN data=SHARDS out=ark:FILE", "write the network's outputs"),
     },
 }

@@ -41,7 +41,7 @@ def for_hydra(argument: str, schema: type, sweep: bool) -> str:
     kind = types[key]
     if value == "null" or re.fullmatch(r"""(['"]).*\1""", value, re.DOTALL):
         return argument
-    if list in map(get_origin, (kind, *get_args(kind))):
+    if any(get_origin(part) is list for part in (kind, *get_args(kind))):
         value = value if value.startswith("[") else f"[{_quoted(value)}]"
     elif kind is str or str in get_args(kind):
         values = value.split(",") if sweep and not TABLE_OPTIONS.match(value) else [value]

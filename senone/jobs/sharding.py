@@ -12,12 +12,16 @@ from senone.jobs.cluster.config import ClusterConfig
 from senone.shards.build import ShardConfig, build_shards
 from senone.shards.errors import SenoneError
 from senone.shards.manifest import Manifest
+from senone.shards.sources.features import FeatureConfig
 from senone.shards.writer import ShardTask, write_shard
 from senone.trainer.run.tasks import Host
 
 
-def shard_on(cluster: ClusterConfig, config: ShardConfig) -> Manifest:
-    return build_shards(config, partial(_locally if cluster.name == "local" else _in_jobs, cluster))
+def shard_on(
+    cluster: ClusterConfig, config: ShardConfig, usual: FeatureConfig | None = None
+) -> Manifest:
+    write_all = partial(_locally if cluster.name == "local" else _in_jobs, cluster)
+    return build_shards(config, write_all, usual)
 
 
 def _locally(cluster: ClusterConfig, tasks: list[ShardTask]) -> None:

@@ -14,6 +14,7 @@ from senone.jobs.cluster.config import ClusterConfig
 from senone.jobs.cluster.gpus import with_devices
 from senone.jobs.cluster.pool import open_pool
 from senone.jobs.display import progress_display
+from senone.jobs.report.events import Events
 from senone.shards.errors import require
 from senone.shards.files import from_dict, write_text
 from senone.trainer.config import TrainingConfig
@@ -63,15 +64,28 @@ def train(config: TrainConfig, deadline: float = math.inf) -> Record:
     with opened(config) as start:
         folder, record = start.folder, start.record
         if not record.progress.finished:
-            cluster = with_devices(config.cluster)
-            cluster = replace(cluster, workers=min(cluster.workers or 1, record.recipe.replicas))
-            log.info(_describe(record.recipe, cluster))
-            with (
-                open_pool(cluster, folder.logs, torch=True, deadline=deadline) as pool,
-                progress_display(record.recipe.frames, record.progress.epochs) as watch,
-            ):
-                Coordinator(folder, start.data, record, pool, watch).run()
+            folder.report.unlink(missing_ok=True)
+            _coordinate(start, with_devices(config.cluster), deadline)
+        if not folder.report.exists():
+            from senone.jobs.report.training import write_report  # Matplotlib is slow to import
+
+            write_report(folder, record)
     return record
+
+
+def _coordinate(start: Start, cluster: ClusterConfig, deadline: float) -> None:
+    recipe, progress = start.record.recipe, start.record.progress
+    cluster = replace(cluster, workers=min(cluster.workers or 1, recipe.replicas))
+    log.info(_describe(recipe, cluster))
+    events = Events(start.folder.events)
+    with (
+        open_pool(cluster, start.folder.logs, torch=True, deadline=deadline) as pool,
+        progress_display(recipe.frames, progress.epochs) as watch,
+    ):
+        coordinator = Coordinator(start.folder, start.data, start.record, pool, watch)
+        while not progress.finished:
+            coordinator.advance()
+            events.update(progress.metrics)
 
 
 def _describe(recipe: Recipe, cluster: ClusterConfig) -> str:

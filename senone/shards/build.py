@@ -13,6 +13,7 @@ from senone.shards.labels.reading import LabelConfig, LabelSet, read_labels
 from senone.shards.labels.spool import Spool, spool_labels
 from senone.shards.manifest import INDEX, MANIFEST, NORMALIZATIONS, Manifest, shard_name
 from senone.shards.sources.corpus import Corpus, CorpusConfig, read_corpus
+from senone.shards.sources.features import FeatureConfig
 from senone.shards.sources.synthetic import STATES, SyntheticConfig, synthetic_corpus
 from senone.shards.summary import Summary
 from senone.shards.writer import ShardTask, write_shard
@@ -44,8 +45,13 @@ def write_in_turn(tasks: list[ShardTask]) -> None:
         write_shard(task)
 
 
-def build_shards(config: ShardConfig, write_all: WriteAll = write_in_turn) -> Manifest:
-    """The work is done in a hidden draft, which an interruption leaves for the next try."""
+def build_shards(
+    config: ShardConfig, write_all: WriteAll = write_in_turn, usual: FeatureConfig | None = None
+) -> Manifest:
+    """The work is done in a hidden draft, which an interruption leaves for the next try.
+
+    `usual` stands in for the `features` keys should the data turn out to be audio.
+    """
     out = Path(config.out).resolve()
     draft = out / ".partial"
     require(out.is_dir() or not out.exists(), f"{out} is a file: choose a folder for out=.")
@@ -61,7 +67,7 @@ def build_shards(config: ShardConfig, write_all: WriteAll = write_in_turn) -> Ma
     draft.mkdir(parents=True, exist_ok=True)
     with exclusively(draft / "lock", f"Another 'senone shard' is writing {out}."):
         try:
-            manifest = _build(config, draft, write_all)
+            manifest = _build(config, *_read(config, draft, usual), draft, write_all)
         except SenoneError:
             shutil.rmtree(out if made else draft, ignore_errors=True)
             raise
@@ -70,17 +76,20 @@ def build_shards(config: ShardConfig, write_all: WriteAll = write_in_turn) -> Ma
     return manifest
 
 
-def _read(config: ShardConfig, work: Path) -> tuple[Corpus, LabelSet | None]:
+def _read(
+    config: ShardConfig, work: Path, usual: FeatureConfig | None
+) -> tuple[Corpus, LabelSet | None]:
     if config.data != "synthetic":
-        corpus = read_corpus(config, work)
+        corpus = read_corpus(config, work, usual)
         return corpus, read_labels(config, corpus) if config.labels else None
     require(config.labels is None, "data=synthetic makes its own labels: drop labels=.")
     utterances, labels = synthetic_corpus(config.synthetic, config.states or STATES)
-    return Corpus(utterances, {"kind": "synthetic"}), LabelSet(labels, config.states or STATES)
+    return Corpus(utterances, {"shift_ms": 10.0}), LabelSet(labels, config.states or STATES)
 
 
-def _build(config: ShardConfig, draft: Path, write_all: WriteAll) -> Manifest:
-    corpus, labels = _read(config, draft)
+def _build(
+    config: ShardConfig, corpus: Corpus, labels: LabelSet | None, draft: Path, write_all: WriteAll
+) -> Manifest:
     utterances, total = corpus.utterances, len(corpus.utterances)
     speakers, spool = {u.key: u.speaker for u in utterances}, None
     if labels:
@@ -104,8 +113,7 @@ def _build(config: ShardConfig, draft: Path, write_all: WriteAll) -> Manifest:
     _require_few(summary.dropped, total, config.max_dropped)
     _tell(summary, spool, total, draft / DROPPED)
 
-    symbols = labels.symbols if labels else None
-    index, manifest = summary.describe(config.normalize, corpus.features, symbols)
+    index, manifest = summary.describe(config.normalize, corpus.features, labels)
     with published(draft / INDEX) as path:
         index.save(path)
     return manifest

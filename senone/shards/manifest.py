@@ -29,8 +29,13 @@ class Manifest:
     deviation: list[float]
     features: dict[str, Any]  # how they were computed, as far as that is known
     symbols: list[str] | None  # each state's name, where labels were names
+    phones: list[str] | None  # each state's phone, where that is known
     fingerprint: str  # SHA-256 of the index's tables, which hold every utterance's checksum
     shard_bytes: list[int]
+
+    @property
+    def shift_ms(self) -> float:
+        return float(self.features["shift_ms"])
 
     def save(self, folder: Path) -> None:
         write_json(folder / MANIFEST, {"format_version": FORMAT_VERSION, **asdict(self)})

@@ -14,11 +14,12 @@ import numpy as np
 from senone.shards.errors import SenoneError, require
 from senone.shards.files import published
 from senone.shards.index import open_hdf5
+from senone.shards.reader import Shards
 from senone.shards.utterance import Floats
 
 FORMS = "ark:FILE, ark,t:FILE, ark,scp:ARK,SCP, ark:- for standard output, hdf5:FILE or htk:FOLDER"
 SUFFIXES = {".ark": "ark", ".h5": "hdf5", ".hdf5": "hdf5"}
-HTK_USER_KIND, HTK_PERIOD, HTK_MAX_COLUMNS = 9, 100_000, 8191
+HTK_USER_KIND, HTK_MAX_COLUMNS = 9, 8191
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ class Output:
     key: str
     shape: tuple[int, int]
     rows: Iterable[Floats]
+    shift_ms: float
 
 
 Writer = Callable[[Output], None]
@@ -110,14 +112,14 @@ def _write_htk(folder: Path, output: Output) -> None:
     require(columns <= HTK_MAX_COLUMNS, f"HTK holds {HTK_MAX_COLUMNS} columns, not {columns}.")
     require("/" not in output.key, f"The key '{output.key}' cannot be an HTK file's name.")
     with published(_target(folder / f"{output.key}.htk")) as draft, draft.open("wb") as stream:
-        stream.write(struct.pack(">iihh", frames, HTK_PERIOD, 4 * columns, HTK_USER_KIND))
+        stream.write(
+            struct.pack(">iihh", frames, round(output.shift_ms * 1e4), 4 * columns, HTK_USER_KIND)
+        )
         for rows in output.rows:
             stream.write(rows.astype(">f4").tobytes())
 
 
-def by_utterance(
-    keys: Iterable[str], lengths: Iterable[int], batches: Iterator[Floats]
-) -> Iterator[Output]:
+def by_utterance(shards: Shards, batches: Iterator[Floats]) -> Iterator[Output]:
     """Cut a stream of rows at the utterances' ends. Use each output up before taking the next."""
     held = next(batches)
 
@@ -130,5 +132,5 @@ def by_utterance(
             count -= len(rows)
             yield rows
 
-    for key, length in zip(keys, lengths, strict=True):
-        yield Output(key, (length, held.shape[1]), take(length))
+    for key, length in zip(shards.keys, np.diff(shards.index.offsets).tolist(), strict=True):
+        yield Output(key, (length, held.shape[1]), take(length), shards.manifest.shift_ms)

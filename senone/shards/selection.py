@@ -1,7 +1,10 @@
 """Which utterances to read and in what order, as blocks that each take one read."""
 
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -51,11 +54,17 @@ class Selection:
         skipped = frames.start - int(self.starts[first])
         return self.shards.read(self.blocks[first:stop], range(skipped, skipped + len(frames)))
 
+    def sample(self, frames: int, parts: int) -> Iterator[Window]:
+        """About this many frames, in parts that are spread over the whole selection."""
+        spacing = math.ceil(self.frames / parts)
+        for start in range(0, self.frames, spacing):
+            yield self.read(range(start, self.frames)[: min(frames // parts, spacing)])
+
     def parts(self, frames: int) -> list[range]:
         """Ranges of about this many frames that cover the selection and cut no utterance."""
         blocks = np.searchsorted(self.starts, np.arange(0, self.frames, frames))
         cuts = np.union1d(self.starts[blocks], [self.frames]).tolist()
-        return [range(start, stop) for start, stop in zip(cuts, cuts[1:], strict=False)]
+        return [range(start, stop) for start, stop in pairwise(cuts)]
 
 
 def hold_out(shards: Shards, share: float) -> NDArray[np.bool_]:

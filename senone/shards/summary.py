@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from senone.shards.errors import require
 from senone.shards.index import Index, open_hdf5, pack_names, unpack_names
+from senone.shards.labels.reading import LabelSet
 from senone.shards.manifest import Manifest
 from senone.shards.utterance import Counts
 
@@ -60,7 +61,7 @@ class Summary:
             self.speaker_frames[self.speaker_of[key]] += length
 
     def describe(
-        self, normalize: str, features: dict[str, Any], symbols: list[str] | None
+        self, normalize: str, features: dict[str, Any], labels: LabelSet | None
     ) -> tuple[Index, Manifest]:
         rows = {speaker: row for row, speaker in enumerate(self.speaker_sums)}
         sums = np.array(list(self.speaker_sums.values()))
@@ -92,7 +93,8 @@ class Summary:
             mean=(mean if normalize == "none" else np.zeros_like(mean)).tolist(),
             deviation=np.sqrt(np.maximum(self.squares - explained, 0) / frames).tolist(),
             features=features,
-            symbols=symbols,
+            symbols=labels.symbols if labels else None,
+            phones=labels.phones or labels.symbols if labels else None,
             fingerprint=index.fingerprint(),
             shard_bytes=self.shard_bytes,
         )

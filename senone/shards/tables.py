@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from functools import cache
 from io import BufferedReader, TextIOWrapper
 from pathlib import Path
+from typing import Any
 
 from senone.shards.errors import SenoneError, require
 
@@ -33,7 +34,7 @@ def file_keys(path: Path, folder: Path) -> tuple[str, str]:
 
 
 @contextmanager
-def opened(path: Path) -> Iterator[BufferedReader]:
+def opened(path: Path) -> Iterator["BufferedReader[Any]"]:
     """The file's bytes, unzipped if its name ends in .gz. Faults in reading name the file."""
     require(path.exists(), f"{path} does not exist.")
     zipped = path.suffix.lower() == ".gz"

@@ -6,54 +6,77 @@ from pathlib import Path
 
 import numpy as np
 
-from senone.shards.errors import require
+from senone.shards.errors import require, require_at_least, require_choice
 from senone.shards.files import published
+from senone.shards.reader import Shards
 from senone.shards.selection import Selection
 from senone.shards.utterance import Floats
+from senone.trainer.config import PRECISIONS
 from senone.trainer.model import Model
 from senone.trainer.run.tasks import Host
 
-OUTPUTS = ("loglikes", "posteriors", "bottleneck")
 PART_FRAMES = 16_384
 Compute = Callable[[range], Iterator[Floats]]
 
 
 @dataclass(frozen=True)
-class Forward:
-    model: Path
-    data: Path
-    output: str
-    precision: str
+class OutputConfig:
+    output: str = "loglikes"
+    components: int = 40  # of tandem features
+    join_input: bool = False  # put each frame's input features before its outputs
+    precision: str = "float32"
 
-    def parts(self, model: Model) -> list[range]:
-        return Selection.of(model.open_shards(self.data)).parts(PART_FRAMES)
+    def __post_init__(self) -> None:
+        require_choice("output", self.output, ("loglikes", "posteriors", "bottleneck", "tandem"))
+        require_choice("precision", self.precision, PRECISIONS)
+        require_at_least(1, components=self.components)
 
-    def start(self, model: Model, gpu: bool, beat: Callable[[], None] = lambda: None) -> Compute:
-        from senone.trainer.inference import Scorer  # only where it runs: torch is slow to import
-
+    def require_fit(self, model: Model) -> None:
         require(
             self.output != "bottleneck" or model.config.bottleneck,
             "This model has no bottleneck layer: train one with model.bottleneck=40, say.",
         )
-        data = Selection.of(model.open_shards(self.data))
-        scorer = Scorer.of(model, gpu, self.precision)
+
+
+@dataclass(frozen=True)
+class Forward:
+    config: OutputConfig
+    model: Path
+    components: Path
+    data: Path
+
+    def parts(self) -> list[range]:
+        return Selection.of(Shards(self.data)).parts(PART_FRAMES)
+
+    def start(self, model: Model, gpu: bool, beat: Callable[[], None] = lambda: None) -> Compute:
+        # Only where it runs, because torch takes seconds to import.
+        from senone.trainer.inference import Scorer
+        from senone.trainer.tandem import Components
+
+        config, data = self.config, Selection.of(model.open_shards(self.data))
+        stored = Selection.of(Shards(self.data, "none"))
+        scorer = Scorer.of(model, gpu, config.precision)
         scorer.beat = beat
+        if config.output == "tandem":
+            project = Components.load(self.components, config.components).project
 
         def compute(part: range) -> Iterator[Floats]:
             window = data.read(part)
-            if self.output == "bottleneck":
-                return scorer.activations(window, model.config.layers + 1)
-            return (scorer.loglikes if self.output == "loglikes" else scorer.posteriors)(window)
+            if config.output == "bottleneck":
+                batches = scorer.activations(window, model.config.layers + 1)
+            elif config.output == "tandem":
+                batches = map(project, scorer.log_posteriors(window))
+            else:
+                batches = getattr(scorer, config.output)(window)
+            return _joined(stored.read(part).features, batches) if config.join_input else batches
 
         return compute
 
-    def here(self, model: Model, gpu: bool, threads: int | None) -> Iterator[Floats]:
-        import torch
 
-        torch.set_num_threads(threads or torch.get_num_threads())
-        compute = self.start(model, gpu)
-        for part in self.parts(model):
-            yield from compute(part)
+def _joined(inputs: Floats, batches: Iterator[Floats]) -> Iterator[Floats]:
+    for rows in batches:
+        yield np.hstack([inputs[: len(rows)], rows])
+        inputs = inputs[len(rows) :]
 
 
 def write_part(forward: Forward, host: Host, item: tuple[range, Path]) -> None:
@@ -66,5 +89,5 @@ def write_part(forward: Forward, host: Host, item: tuple[range, Path]) -> None:
 
 def read_part(path: Path) -> Iterator[Floats]:
     with path.open("rb") as file:
-        while file.peek(1):
+        while file.tell() < path.stat().st_size:
             yield np.load(file)

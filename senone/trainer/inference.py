@@ -2,9 +2,12 @@
 
 from collections.abc import Callable, Iterator
 
+import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor
 
+from senone.shards.errors import require, require_choice
 from senone.shards.reader import Window
 from senone.shards.utterance import Floats
 from senone.trainer.model import Model
@@ -57,6 +60,28 @@ class Scorer:
         """Log posteriors less log priors, which is what a hybrid decoder takes."""
         log_priors = torch.from_numpy(self.model.log_priors).to(self.device)
         return (rows.sub_(log_priors).cpu().numpy() for rows in self.log_posteriors(window))
+
+    def score(
+        self, features: ArrayLike, speaker_mean: ArrayLike | None = None, output: str = "loglikes"
+    ) -> Floats:
+        """One utterance's raw frames x bins in, frames x states out.
+
+        Without its speaker's mean, the utterance counts as a speaker of its own.
+        """
+        rows, dim = np.array(features, np.float32, order="C"), len(self.model.mean)
+        require_choice("output", output, ("loglikes", "posteriors"))
+        require(rows.shape[1:] == (dim,), f"The features are {rows.shape}, not frames x {dim}.")
+        require(np.isfinite(rows).all(), "The features have values that are not finite.")
+        if not len(rows):
+            return np.empty((0, self.model.states), np.float32)
+        if speaker_mean is not None and self.model.normalize == "speaker":
+            mean = np.ravel(speaker_mean).astype(np.float32)
+            require(len(mean) == dim, f"The speaker's mean has {len(mean)} values, not {dim}.")
+            rows -= mean
+        elif self.model.normalize != "none":
+            rows -= rows.mean(axis=0, dtype=np.float64).astype(np.float32)
+        window = Window(rows, np.zeros(len(rows), "i4"), np.array([0, len(rows)]), range(len(rows)))
+        return np.concatenate(list(getattr(self, output)(window)))
 
     def fit(self, window: Window) -> Fit:
         loss = right = torch.zeros((), dtype=torch.float64, device=self.device)

@@ -16,6 +16,8 @@ from senone.trainer.tensors import load_tensors, save_tensors
 MODEL_FILE = "model.safetensors"
 UNSEEN_LOG_PRIOR = 10.0  # puts an unseen state's score under the best seen state's in any frame
 UNSEEN_COUNT = 0.01  # what an unseen state's bias starts from
+NORM_EPSILON = 1e-5
+SPREAD_RATIO, SPREAD_FRAMES = 4, 3000  # features this unlike the model's, over so many, are others
 LEAST_DEVIATION = 1e-4
 Vector = TypeVar("Vector", bound=Any)
 
@@ -65,7 +67,7 @@ class Model:
         gain = 1 if config.layer_norm else {"relu": 2**0.5, "sigmoid": 4}.get(config.activation, 1)
         for depth, weight in enumerate(weights[:-1]):
             random.standard_normal(dtype=np.float32, out=weight)
-            weight *= (gain if depth else 1) / weight.shape[1] ** 0.5
+            weight *= (gain if depth else 1) / len(weight[0]) ** 0.5
         biases[-1][:] = np.log((counts + UNSEEN_COUNT) / counts.sum())
         return cls(
             config,
@@ -111,6 +113,13 @@ class Model:
             not changes,
             f"{folder} has other features than the model's, which need {' '.join(changes)}.",
         )
+        if "kind" in theirs.keys() - ours.keys() and shards.manifest.frames >= SPREAD_FRAMES:
+            spreads = np.maximum(shards.manifest.deviation, LEAST_DEVIATION) * self.scale
+            require(
+                spreads.min() > 1 / SPREAD_RATIO and spreads.max() < SPREAD_RATIO,
+                "The model was trained on ready-made features, and these from audio vary quite "
+                "otherwise. Set the features.* keys to how the model's were computed.",
+            )
         if labelled:
             shards.require_labels()
             require(

@@ -16,7 +16,7 @@ from senone.shards.utterance import Floats
 FORMAT_VERSION = 1
 
 
-def _checksum(tensors: dict[str, Floats], facts: dict[str, Any]) -> int:
+def fingerprint(tensors: dict[str, Floats], facts: dict[str, Any]) -> int:
     checksum = zlib.crc32(json.dumps(facts, sort_keys=True).encode())
     for name in sorted(tensors):
         checksum = zlib.crc32(np.ascontiguousarray(tensors[name]).data, checksum)
@@ -25,7 +25,7 @@ def _checksum(tensors: dict[str, Floats], facts: dict[str, Any]) -> int:
 
 def save_tensors(path: Path, tensors: dict[str, Floats], facts: dict[str, Any]) -> None:
     # One metadata entry: safetensors writes several in an order that changes from run to run.
-    header = {"format_version": FORMAT_VERSION, "crc32": _checksum(tensors, facts), **facts}
+    header = {"format_version": FORMAT_VERSION, "crc32": fingerprint(tensors, facts), **facts}
     with published(path) as draft:
         try:
             save_file(tensors, draft, {"senone": json.dumps(header)})
@@ -42,5 +42,5 @@ def load_tensors(path: Path) -> tuple[dict[str, Floats], dict[str, Any]]:
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
     except (SafetensorError, KeyError, ValueError, FileNotFoundError) as error:
         raise SenoneError(f"{path} is damaged, missing or not Senone's ({error}).") from error
-    require(_checksum(tensors, facts) == known, f"{path} is damaged: it fails its checksum.")
+    require(fingerprint(tensors, facts) == known, f"{path} is damaged: it fails its checksum.")
     return tensors, facts

@@ -5,6 +5,7 @@ import shlex
 import shutil
 import subprocess
 from abc import abstractmethod
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -43,7 +44,7 @@ def call(*command: str, cwd: Path | None = None) -> str:
 
 
 class Batch(Launcher):
-    job_class: type[Job]
+    job_class: Callable[..., Job]
     carried: tuple[str, ...] = ()  # variables that a job needs and would not inherit
 
     @abstractmethod
@@ -59,7 +60,9 @@ class Batch(Launcher):
             threads if config.threads_request is None else config.threads_request,
         ]
         lines = [line.replace("{megabytes}", str(config.megabytes)) for line in lines if line]
-        return [line.replace("{threads}", str(config.threads or 1)) for line in lines] + config.directives
+        return [
+            line.replace("{threads}", str(config.threads or 1)) for line in lines
+        ] + config.directives
 
     def _job(self, command: list[str]) -> Job:
         config = self.config
@@ -90,7 +93,7 @@ class Batch(Launcher):
         job = self._job(command)
         with job.job_file() as script:
             try:
-                answer = call(job.submit_command, script, cwd=self.logs)
+                answer = call(str(job.submit_command), script, cwd=self.logs)
             except SchedulerError as error:
                 raise SchedulerError(
                     f"The {self.role}'s job was not accepted. {error}\n"

@@ -50,7 +50,11 @@ class ClusterConfig:
             value = getattr(self, key)
             require(not value or NAME.fullmatch(value), f"cluster.{key}={value!r} is not a name.")
         requests = [self.gpu_request, self.memory_request, self.threads_request]
-        for line in [*self.directives, *(self.coordinator_directives or []), *filter(None, requests)]:
+        for line in [
+            *self.directives,
+            *(self.coordinator_directives or []),
+            *filter(None, requests),
+        ]:
             require(line.isprintable(), f"The directive {line!r} must be one line.")
         seconds_in(self.walltime)
         seconds_in(self.coordinator_walltime or self.walltime)

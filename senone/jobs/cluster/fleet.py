@@ -33,7 +33,9 @@ class Job:
 
 
 class Fleet:
-    def __init__(self, launcher: Launcher, board: Board, command: Callable[[str], list[str]]) -> None:
+    def __init__(
+        self, launcher: Launcher, board: Board, command: Callable[[str], list[str]]
+    ) -> None:
         self.launcher = launcher
         self.config = config = launcher.config
         self.board = board

@@ -10,7 +10,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import dask
 from distributed import Client, Future, SpecCluster
@@ -79,7 +79,7 @@ def _scheduler(config: ClusterConfig, private: Path) -> Iterator[tuple[Client, B
             f"({error.__cause__ or error}). Check cluster.coordinator_port."
         ) from error
     with cluster, Client(cluster, security=security, set_as_default=False) as client:
-        yield client, cluster.scheduler
+        yield client, cast(Board, cluster.scheduler)
 
 
 class Pool:
@@ -157,7 +157,9 @@ class Pool:
             outcomes[job.name] = future.exception()
         elif future.status == "finished":
             with suppress(TimeoutError):  # its worker may have died or frozen since
-                outcomes[job.name] = self.client.sync(_fetch, self.client, future, callback_timeout=1)
+                outcomes[job.name] = self.client.sync(
+                    _fetch, self.client, future, callback_timeout=1
+                )
                 job.proven = True
         if job.name in outcomes:
             return

@@ -8,7 +8,7 @@ from pathlib import Path
 from senone.shards.errors import require, require_at_least, require_choice
 from senone.shards.labels import timed
 from senone.shards.labels.tracks import Tracks, gap_label, read_symbols
-from senone.shards.labels.transitions import look_like_transitions, read_transition_states
+from senone.shards.labels.transitions import look_like_transitions, read_transitions
 from senone.shards.labels.vectors import read_vectors
 from senone.shards.sources.corpus import Corpus
 from senone.shards.sources.kaldi import table_path
@@ -42,6 +42,7 @@ class LabelSet:
     states: int | None  # if more is known than the largest label
     symbols: list[str] | None = None
     gap: int | None = None  # for frames after the last label
+    phones: list[str] | None = None  # each state's, where it has no name
 
 
 def read_labels(config: LabelConfig, corpus: Corpus) -> LabelSet:
@@ -84,11 +85,11 @@ def _numbered(
             "Add hmm=final.mdl, the model that aligned them.",
         )
         return LabelSet(chain(sample, vectors), config.states)
-    states = read_transition_states(hmm)
+    states, phones = read_transitions(hmm)
     require(
         transitions is not False,
         f"{config.labels} does not hold transition ids. If they are state ids, "
-        f"replace hmm= by states={states.max() + 1}.",
+        f"replace hmm= by states={len(phones)}.",
     )
 
     def converted() -> Iterator[tuple[str, Labels]]:
@@ -100,7 +101,7 @@ def _numbered(
             )
             yield key, states[values]
 
-    return LabelSet(converted(), int(states.max()) + 1)
+    return LabelSet(converted(), len(phones), phones=phones)
 
 
 def _named(config: LabelConfig, corpus: Corpus, files: list[Path], folder: Path) -> LabelSet:

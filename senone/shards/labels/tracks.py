@@ -26,7 +26,8 @@ def read_symbols(path: Path) -> list[str]:
     rows = [line.split() for _, line in lines(path)]
     ids = [row[1] if len(row) > 1 else str(place) for place, row in enumerate(rows)]
     require(
-        sorted(ids) == sorted(map(str, range(len(rows)))) and len({r[0] for r in rows}) == len(rows),
+        sorted(ids) == sorted(map(str, range(len(rows))))
+        and len({r[0] for r in rows}) == len(rows),
         f"symbols={path} must list each name once, alone or with ids from 0 with none left out.",
     )
     return [name for _, name in sorted((int(i), row[0]) for i, row in zip(ids, rows, strict=True))]

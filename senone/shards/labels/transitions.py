@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from senone.shards.errors import SenoneError, require
-from senone.shards.tables import opened
+from senone.shards.tables import opened, read_table
 from senone.shards.utterance import Labels
 
 LEAST_RUNS = 8
@@ -34,17 +34,21 @@ def look_like_transitions(alignments: Iterable[Labels]) -> bool | None:
     return exits >= 0.9 * runs if runs >= LEAST_RUNS else None
 
 
-def read_transition_states(path: Path) -> Labels:
-    """Each transition id's state, from the start of a binary model. Ids count from one."""
+def read_transitions(path: Path) -> tuple[Labels, list[str]]:
+    """From a binary model: each transition id's state (ids count from one), each state's phone."""
     with opened(path) as stream:
         require(
             stream.read(2) == b"\0B",
             f"hmm={path} is not a binary Kaldi model. copy-transition-model makes one from text.",
         )
         try:
-            return _Model(stream).states()
+            states, phones = _Model(stream).states()
         except (ValueError, IndexError, struct.error) as error:
             raise SenoneError(f"hmm={path} is truncated, or has no transition model.") from error
+    table = path.with_name("phones.txt")
+    names = {number: name for name, number in read_table(table).items()} if table.exists() else {}
+    numbers = [str(phones.get(state, "")) for state in range(states.max() + 1)]
+    return states, [names.get(number, f"phone {number}") for number in numbers]
 
 
 class _Model:
@@ -71,21 +75,24 @@ class _Model:
         arcs = [(self.integer(), self.integer()) for _ in range(self.integer())]
         return [target for target, _probability in arcs]
 
-    def states(self) -> Labels:
+    def states(self) -> tuple[Labels, dict[int, int]]:
         self.expect(b"<TransitionModel> <Topology> ")
         self.vector()  # the phones
         topology_of, count, classes = self.vector(), self.integer(), 1
         if count == -1:  # self-loops have states of their own, as in chain models
             count, classes = self.integer(), 2
-        topologies = [[self.hmm_state(classes) for _ in range(self.integer())] for _ in range(count)]
+        topologies = [
+            [self.hmm_state(classes) for _ in range(self.integer())] for _ in range(count)
+        ]
         self.expect(b"</Topology> ")
         triples = self.expect(b"<Triples>", b"<Tuples> ") == b"<Triples>"
         if triples:
             self.expect(b" ")
-        states = [0]
+        states, phones = [0], dict[int, int]()
         for _ in range(self.integer()):
             phone, hmm_state, forward = self.integer(), self.integer(), self.integer()
             loop = forward if triples else self.integer()
             targets = topologies[topology_of[phone]][hmm_state]
             states += [loop if target == hmm_state else forward for target in targets]
-        return np.array(states, np.int32)
+            phones |= {forward: phone, loop: phone}
+        return np.array(states, np.int32), phones

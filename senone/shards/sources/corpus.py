@@ -41,9 +41,9 @@ class Corpus:
     features: dict[str, Any]  # the settings, or what is known of those of stored features
 
 
-def read_corpus(config: CorpusConfig, work: Path, insist: bool = True) -> Corpus:
-    """`work` is for an unzipped archive. With `insist`, `features` keys must have an effect."""
-    reader = _Reader(config, work)
+def read_corpus(config: CorpusConfig, work: Path, usual: FeatureConfig | None = None) -> Corpus:
+    """`work` is for an unzipped archive. `usual` stands in for `features`, for audio only."""
+    reader = _Reader(config, work, usual or config.features)
     utterances = sorted(reader.read(), key=lambda utterance: utterance.key)
     require(utterances, f"{config.data} holds no utterances.")
     key, count = Counter(utterance.key for utterance in utterances).most_common(1)[0]
@@ -51,20 +51,21 @@ def read_corpus(config: CorpusConfig, work: Path, insist: bool = True) -> Corpus
     from_audio = {isinstance(utterance.source, audio.Audio) for utterance in utterances}
     require(len(from_audio) == 1, f"{config.data} mixes audio with features; give one kind.")
     if from_audio.pop():
-        return Corpus(utterances, config.features.record())
+        return Corpus(utterances, reader.features.record())
     require(
-        not (insist and reader.own_features),
+        not reader.own_features,
         f"{config.data} holds features already, so the features.* keys cannot apply: give audio.",
     )
     first = utterances[0].source
     header = htk.read_header(first.file) if isinstance(first, htk.HtkFile) else None
-    shift_ms = header.shift_ms if header else reader.shift_ms or config.features.shift_ms
+    shift_ms = header.shift_ms if header else reader.shift_ms or reader.features.shift_ms
     require(shift_ms > 0, f"{config.data} gives a frame shift of {shift_ms} ms.")
     return Corpus(utterances, {"shift_ms": round(shift_ms, 6)})
 
 
 class _Reader:
-    def __init__(self, config: CorpusConfig, work: Path) -> None:
+    def __init__(self, config: CorpusConfig, work: Path, features: FeatureConfig) -> None:
+        self.features = features
         self.config = config
         self.work = work
         self.own_features = config.features != FeatureConfig(shift_ms=config.features.shift_ms)
@@ -95,7 +96,9 @@ class _Reader:
             path
             for path in sorted(folder.iterdir())
             if kind_of(path) in lhotse.EXTENSIONS
-            and any(word in path.name for word in ("cuts", "recordings", "supervisions", "features"))
+            and any(
+                word in path.name for word in ("cuts", "recordings", "supervisions", "features")
+            )
         ]
         if manifests:
             return self._lhotse(manifests)
@@ -117,20 +120,24 @@ class _Reader:
         """Keyed by name; or by path, where names repeat as TIMIT's do."""
         names, long = zip(*(file_keys(path, folder) for path in paths), strict=True)
         keys = names if len(set(names)) == len(names) else long
-        return [Utterance(key, key, self._file(path)) for key, path in zip(keys, paths, strict=True)]
+        return [
+            Utterance(key, key, self._file(path)) for key, path in zip(keys, paths, strict=True)
+        ]
 
     def _file(self, path: Path) -> Source:
         if kind_of(path) in audio.EXTENSIONS:
-            return audio.Audio(path, None, self.config.channel, self.config.features)
+            return audio.Audio(path, None, self.config.channel, self.features)
         if kind_of(path) in htk.EXTENSIONS or htk.read_header(path):
             return htk.HtkFile(path)
         return kaldi.Matrix(path, 0)
 
-    def _audio(self, place: str, segment: Segment | None, channel: int, finder: PathFinder) -> Source:
+    def _audio(
+        self, place: str, segment: Segment | None, channel: int, finder: PathFinder
+    ) -> Source:
         if place.endswith("|"):
             pipe = parse_pipe(place[:-1].strip(), finder, self.config.run_commands)
-            return audio.Audio(pipe, segment, channel, self.config.features)
-        return audio.Audio(finder.find(place), segment, channel, self.config.features)
+            return audio.Audio(pipe, segment, channel, self.features)
+        return audio.Audio(finder.find(place), segment, channel, self.features)
 
     def _table(self, scp: Path) -> list[Utterance]:
         """An scp. Under its usual name, it is read with the rest of its data directory."""
@@ -149,7 +156,9 @@ class _Reader:
                 )
             places = {key: table[segment.recording] for key, segment in segments.items()} or table
             channel = self.config.channel
-            sources = ((k, self._audio(p, segments.get(k), channel, finder)) for k, p in places.items())
+            sources = (
+                (k, self._audio(p, segments.get(k), channel, finder)) for k, p in places.items()
+            )
         else:
             matrices = ((key, kaldi.Matrix.at(place, finder)) for key, place in table.items())
             sources = ((k, m if m.offset or m.ranges else self._file(m.file)) for k, m in matrices)

@@ -89,7 +89,8 @@ def compute_features(samples: Floats, config: FeatureConfig) -> Floats:
 
 
 def _with_deltas(rows: Floats, order: int) -> Floats:
-    parts, weights = [rows], np.ones(1)
+    parts: list[Any] = [rows]
+    weights = np.ones(1)
     for _ in range(order):
         weights = np.convolve(weights, DELTA_WINDOW)
         padded = np.pad(rows, [(len(weights) // 2,) * 2, (0, 0)], "edge")

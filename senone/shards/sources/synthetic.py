@@ -38,7 +38,7 @@ def _language(states: int) -> tuple[Floats, NDArray[np.float64]]:
     phones = random.standard_normal((PHONES, DIM), dtype=np.float32)
     own = random.standard_normal((states, DIM), dtype=np.float32)
     shares = np.cumsum(1 / np.arange(1, states + 1))
-    return phones[np.arange(states) % PHONES] + own / 2, shares / shares[-1]
+    return (phones[np.arange(states) % PHONES] + own / 2).astype(np.float32), shares / shares[-1]
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,7 +53,8 @@ class Synthetic:
     def labels(self) -> Labels:
         random = np.random.default_rng([self.seed, 0, self.number])
         states = np.searchsorted(_language(self.states)[1], random.random(self.frames))
-        return states[np.cumsum(random.random(self.frames) < 1 / MEAN_DURATION) - 1].astype("i4")
+        changes = np.cumsum(random.random(self.frames) < 1 / MEAN_DURATION)
+        return np.asarray(states[changes - 1], np.int32)
 
     def read(self) -> Floats:
         speaker = np.random.default_rng([self.seed, 1, self.number // SPEAKER_UTTERANCES])

@@ -41,10 +41,6 @@ class Coordinator:
     def plan(self) -> Plan:
         return Plan(self.record.recipe, self.progress.epochs, self.progress.rate_factor)
 
-    def run(self) -> None:
-        while not self.progress.finished:
-            self.advance()
-
     def advance(self) -> None:
         """Try for the next commit. After a fault, nothing has changed but perhaps the rate."""
         try:

@@ -39,6 +39,8 @@ class RunFolder:
         self.model = self.path / MODEL_FILE
         self.metrics = self.path / "metrics.jsonl"
         self.report = self.path / "report.html"
+        self.events = self.path / "tensorboard"
+        self.components = self.path / "tandem.safetensors"
         self.checkpoints = self.path / "checkpoints"
         self.logs = self.path / "logs"
         self.lock = self.path / "coordinator.lock"

@@ -1,7 +1,7 @@
 """Everything that decides a run's weights, with each derived value filled in once and stored."""
 
 import math
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from typing import Any
 
 from senone.trainer.config import (
@@ -46,15 +46,16 @@ class Recipe:
 
     def differences(self, config: TrainingConfig) -> list[str]:
         """Each key whose value in `config` is not the one that this recipe was made from."""
-        was, now = _flat(asdict(self)), _flat(asdict(config))
+        was, now = flattened(asdict(self)), flattened(asdict(config))
         now["replicas"] = config.replicas or self.replicas
         now["warp"] = self.warp if config.warp is None else config.warp
         now["holdout"] = None if config.dev else config.holdout
         return [f"{k}: {was[k]} -> {now[k]}" for k in now if k in was and was[k] != now[k]]
 
 
-def _flat(nested: dict[str, Any]) -> dict[str, Any]:
-    flat = {}
+def flattened(nested: dict[str, Any]) -> dict[str, Any]:
+    """With dotted keys, as on the command line."""
+    flat: dict[str, Any] = {}
     for key, value in nested.items():
         inner = {f".{k}": v for k, v in value.items()} if isinstance(value, dict) else {"": value}
         flat |= {key + suffix: leaf for suffix, leaf in inner.items()}

@@ -16,7 +16,7 @@ from senone.trainer.run.progress import Progress
 from senone.trainer.run.recipe import derive_recipe
 from senone.trainer.tensors import save_tensors
 
-SAMPLE_FRAMES = 50_000
+SAMPLE_PARTS = 32  # each read comes with its whole block
 LIKENESS = 0.5  # a correlation
 LEAST_BINS = 20
 
@@ -89,8 +89,7 @@ def prepare(config: TrainingConfig, workers: int, gpu: bool) -> Start:
 
 def _are_spectra(selection: Selection) -> bool:
     """Each bin of a filterbank is much like the next, which is not so of cepstra or deltas."""
-    sample = selection.shuffled(np.random.default_rng(0))
-    features = sample.read(range(min(sample.frames, SAMPLE_FRAMES))).features
+    features = np.concatenate([w.features for w in selection.sample(SAMPLE_PARTS, SAMPLE_PARTS)])
     features = features - features.mean(axis=0)
     norms = np.linalg.norm(features, axis=0)
     alike = (features[:, 1:] * features[:, :-1]).sum(axis=0) > LIKENESS * norms[1:] * norms[:-1]
@@ -118,7 +117,9 @@ def _initial(path: Path, config: TrainingConfig, data: Data) -> Model:
 def _resumed(folder: RunFolder, config: TrainingConfig, inputs: dict[str, str | None]) -> Record:
     record = folder.load()
     changes = record.recipe.differences(config)
-    changes += [f"{k}: {record.inputs[k]} -> {v}" for k, v in inputs.items() if record.inputs[k] != v]
+    changes += [
+        f"{k}: {record.inputs[k]} -> {v}" for k, v in inputs.items() if record.inputs[k] != v
+    ]
     if config.epochs < record.progress.epochs:
         changes.append(f"epochs: {record.progress.epochs} -> {config.epochs} (it may only grow)")
     require(

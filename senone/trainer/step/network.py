@@ -1,7 +1,7 @@
 """The network's arithmetic, with the backward pass written out so that updates can join it."""
 
 import socket
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import torch
@@ -9,12 +9,11 @@ from torch import Tensor
 
 from senone.shards.errors import require
 from senone.trainer.config import ModelConfig
-from senone.trainer.model import split_layers
+from senone.trainer.model import NORM_EPSILON, split_layers
 
-NORM_EPSILON = 1e-5
 aten = torch.ops.aten
 # Each activation in place, and its backward pass from (gradient, output).
-ACTIVATIONS = {
+ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], Callable[..., Tensor]]] = {
     "relu": (torch.relu_, lambda gradient, output: aten.threshold_backward(gradient, output, 0)),
     "sigmoid": (torch.sigmoid_, aten.sigmoid_backward),
     "tanh": (torch.tanh_, aten.tanh_backward),

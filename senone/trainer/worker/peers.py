@@ -16,7 +16,9 @@ from torch import Tensor
 from senone.trainer.run.tasks import Host, WorkerLostError
 
 CONNECT_TIMEOUT = timedelta(seconds=30)
-PATIENCE = timedelta(days=7)  # a slow peer is no fault; noticing a lost one is the coordinator's job
+PATIENCE = timedelta(
+    days=7
+)  # a slow peer is no fault; noticing a lost one is the coordinator's job
 POLL_SECONDS = 0.0002, 0.01  # first and longest
 
 
@@ -27,7 +29,7 @@ def _await(host: Host, ready: Callable[[], bool]) -> None:
         pause = min(pause * 1.1, longest)
 
 
-class _Store(dist.Store):
+class _Store(dist.Store):  # type: ignore[name-defined]
     def __init__(self, host: Host) -> None:
         super().__init__()
         self.host = host

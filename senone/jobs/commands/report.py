@@ -1,0 +1,37 @@
+"""`senone report`."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from senone.jobs.extras import require_extra
+from senone.jobs.report.training import write_report
+from senone.shards.errors import require
+from senone.trainer.model import Model
+from senone.trainer.run.folder import RunFolder
+from senone.trainer.run.start import Data
+
+
+@dataclass(frozen=True)
+class Config:
+    run: str
+    tsne: bool = False  # add a picture of each hidden layer
+
+
+def main(config: Config) -> None:
+    folder = RunFolder(config.run)
+    record = folder.load()
+    require(record.progress.metrics, f"{folder.path} has not finished an epoch yet.")
+    write_report(folder, record, _layers(folder) if config.tsne else [])
+    print(folder.report)
+
+
+def _layers(folder: RunFolder) -> list[str]:
+    require_extra("tsne", "sklearn")
+    from senone.jobs.report.layers import layer_pictures
+    from senone.jobs.training import load_config
+    from senone.trainer.inference import Scorer
+
+    model, training = Model.load(folder.path), load_config(folder)
+    data = Data(Path(training.data), Path(training.dev) if training.dev else None, training.holdout)
+    train, dev = data.open(model.normalize)
+    return layer_pictures(Scorer.of(model), dev, train.shards.manifest.phones)

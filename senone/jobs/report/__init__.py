@@ -1,0 +1,1 @@
+"""Pages and event files that show how a training went."""

@@ -1,0 +1,76 @@
+"""A run's `report.html`: its curves, where the time went, and what was decided."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from senone.jobs.report.page import element, page, picture, table
+from senone.shards.files import write_text
+from senone.trainer.run.folder import Record, RunFolder
+from senone.trainer.run.recipe import flattened
+
+ACTIVITIES = "computing", "loading", "merging", "waiting", "committing", "validating"
+COLUMNS = {
+    "epoch": ("Epoch", "d"),
+    "train_cross_entropy": ("Training cross-entropy", ".3f"),
+    "dev_cross_entropy": ("Dev cross-entropy", ".3f"),
+    "dev_accuracy": ("Dev accuracy", ".1%"),
+    "frames_per_second": ("Frames a second", ",.0f"),
+    "workers": ("Workers", "d"),
+}
+
+
+def write_report(folder: RunFolder, record: Record, more: Sequence[str] = ()) -> None:
+    progress, metrics = record.progress, record.progress.metrics
+    best = progress.best
+    parts = [
+        element(
+            "p",
+            f"{progress.epoch} of {progress.epochs} epochs are done. The model is that of epoch "
+            f"{best['epoch']}, with a dev cross-entropy of {best['dev_cross_entropy']:.3f} nats "
+            f"and {best['dev_accuracy']:.1%} of dev frames right.",
+        ),
+        picture(_curves(metrics), "Cross-entropy, accuracy and time for each epoch"),
+        table(
+            [head for head, _ in COLUMNS.values()],
+            ([format(line[key], form) for key, (_, form) in COLUMNS.items()] for line in metrics),
+        ),
+        *more,
+    ]
+    if progress.decisions:
+        rows = ([", ".join(f"{k} {v}" for k, v in d.items())] for d in progress.decisions)
+        parts += [element("h2", "Decisions"), table(["On the way"], rows)]
+    recipe = flattened(asdict(record.recipe)).items()
+    values = ((k, f"{v:.4g}" if isinstance(v, float) else v) for k, v in recipe if v is not None)
+    parts += [element("h2", "Recipe"), table(["Setting", "Value"], values)]
+    write_text(folder.report, page(f"Senone run {folder.path.name}", parts))
+
+
+def _curves(metrics: list[dict[str, Any]]) -> Figure:
+    def column(key: str) -> Any:
+        return np.array([line.get(key, 0.0) for line in metrics])
+
+    figure = Figure((11, 3.4), layout="constrained")
+    loss, accuracy, time = figure.subplots(1, 3)
+    epochs, below = column("epoch"), 0
+    loss.plot(epochs, column("train_cross_entropy"), "o--", label="training, over the epoch")
+    loss.plot(epochs, column("dev_cross_entropy"), "o-", label="dev, at its end")
+    loss.set(title="Cross-entropy", ylabel="nats a frame")
+    loss.legend()
+    accuracy.plot(epochs, 100 * column("dev_accuracy"), "o-", color="C1")
+    accuracy.set(title="Dev accuracy", ylabel="% of frames")
+    for activity in ACTIVITIES:
+        time.bar(epochs, column(f"{activity}_seconds"), bottom=below, label=activity)
+        below += column(f"{activity}_seconds")
+    whole = column("seconds") + column("validating_seconds")
+    time.bar(epochs, np.maximum(whole - below, 0), bottom=below, label="other", color="0.8")
+    time.set(title="Time, mean of the workers", ylabel="seconds")
+    time.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+    for axes in figure.axes:
+        axes.set_xlabel("epoch")
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    return figure
