@@ -14,6 +14,8 @@ from typing import Any
 
 import dask
 from distributed import Worker
+from distributed.comm import get_address_host
+from distributed.utils import get_ip
 
 from senone.jobs.cluster import network
 from senone.jobs.cluster.config import ClusterConfig
@@ -45,7 +47,8 @@ async def serve(private: Path, name: str, settings: dict[str, Any]) -> None:
     gpu = os.environ["CUDA_VISIBLE_DEVICES"] if config.gpus else "none"
     print(f"Worker {name}: host {socket.gethostname()}, pid {os.getpid()}, GPU {gpu}", flush=True)
     os.environ["OMP_NUM_THREADS"] = os.environ["MKL_NUM_THREADS"] = str(config.threads or 1)
-    address = None  # the one that routes to the coordinator
+    # The address that routes to the coordinator. Given none, Dask would listen on every one.
+    address = get_ip(get_address_host(settings["scheduler"]))
     if config.name != "local" and config.interface:
         address = network.interface_address("cluster.interface", config.interface)
     if settings["torch"]:

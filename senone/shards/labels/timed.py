@@ -1,11 +1,13 @@
 """Files of named intervals: CTM, TextGrid, HTK's MLF and .lab, Festival's .lab, TIMIT's .phn."""
 
+import codecs
 import re
 from collections.abc import Iterable, Iterator
+from io import TextIOWrapper
 from pathlib import Path, PureWindowsPath
 
 from senone.shards.errors import SenoneError, require
-from senone.shards.tables import kind_of, lines, number
+from senone.shards.tables import kind_of, lines, number, opened
 
 Interval = tuple[float, float, str]  # seconds; an empty name is a gap
 MANY_UTTERANCES = (".ctm", ".mlf")
@@ -83,26 +85,35 @@ def _read_festival(rows: list[tuple[str, str]]) -> Iterator[Interval]:
         start = end
 
 
-def _read_textgrid(path: Path, wanted: str | None) -> Iterator[Interval]:
-    from praatio import textgrid
+def _read_textgrid(path: Path, wanted: str | None) -> list[Interval]:
+    # praatio's parser alone: its Textgrid class refuses overlaps of a rounding error.
     from praatio.utilities.errors import PraatioException
+    from praatio.utilities.textgrid_io import parseTextgridStr
 
+    with opened(path) as stream:
+        utf16 = stream.peek(2).startswith((codecs.BOM_UTF16_BE, codecs.BOM_UTF16_LE))
+        text = TextIOWrapper(stream, "utf-16" if utf16 else "utf-8-sig").read()
     try:
-        grid = textgrid.openTextgrid(str(path), True, "silence", "rename")
-    except (PraatioException, ValueError, IndexError, KeyError, AttributeError) as error:
+        grid = parseTextgridStr(text, includeEmptyIntervals=True)
+    except (PraatioException, ValueError, IndexError, KeyError, AttributeError, TypeError) as error:
         raise SenoneError(f"{path} is not a whole TextGrid ({error!r}).") from error
-    tiers = [tier for tier in grid.tiers if isinstance(tier, textgrid.IntervalTier)]
-    chosen = [t for t in tiers if t.name.lower() in ([wanted.lower()] if wanted else PHONE_TIERS)]
+    tiers = [tier for tier in grid["tiers"] if tier["class"] == "IntervalTier"]
+    names = [wanted.lower()] if wanted else PHONE_TIERS
+    chosen = [tier for tier in tiers if tier["name"].lower() in names]
     chosen = chosen if chosen or wanted else tiers
-    names = ", ".join(tier.name for tier in tiers)
-    require(len(chosen) == 1, f"{path} has the interval tiers {names}: choose one with tier=.")
-    for start, end, name in chosen[0].entries:
+    listed = ", ".join(tier["name"] for tier in tiers)
+    require(len(chosen) == 1, f"{path} has the interval tiers {listed}: choose one with tier=.")
+    tier, where = chosen[0], f"{path}, tier '{chosen[0]['name']}'"
+    intervals = [(number(a, where), number(b, where), n.strip()) for a, b, n in tier["entries"]]
+    for _, _, name in intervals:
         require(
             len(name.split()) < 2,
-            f"{path}: the tier '{chosen[0].name}' holds text ('{name[:40]}'), where each interval "
-            "needs one label. Align it first, or choose another with tier=.",
+            f"{where} holds text ('{name[:40]}'), where each interval needs one label. "
+            "Align it first, or choose another with tier=.",
         )
-        yield start, end, name.strip()
-    reached = chosen[0].entries[-1].end if chosen[0].entries else 0
-    if reached < grid.maxTimestamp:
-        yield reached, grid.maxTimestamp, ""
+    reached = max((end for _, end, _ in intervals), default=0)
+    require(
+        reached >= tier["xmax"] - 0.01,
+        f"{where} is truncated: its intervals end at {reached:g} s of {tier['xmax']:g} s.",
+    )
+    return intervals

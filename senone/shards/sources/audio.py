@@ -86,6 +86,8 @@ def _truncated(path: Path, file: Any) -> bool:
     if file.format == "NIST":
         with path.open("rb") as raw:
             claimed = re.search(rb"sample_count -i (\d+)", raw.read(1024))
-        return claimed is not None and int(claimed[1]) > file.frames * file.channels
+        whole = file.frames, file.frames * file.channels  # writers differ on which it means
+        count = int(claimed[1]) if claimed else 0
+        return count > file.frames and count not in whole
     sizes = re.search(r"data : (\d+) \(should be (\d+)\)", file.extra_info)
     return sizes is not None and int(sizes[2]) < int(sizes[1]) < STREAMED_BYTES

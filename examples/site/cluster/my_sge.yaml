@@ -1,0 +1,20 @@
+# A Grid Engine site. Copy this folder, edit it, and add to any command:
+#   --config-dir FOLDER cluster=my_sge
+# `qconf -sc` lists the site's resource names, and `qconf -spl` its parallel environments.
+name: sge
+workers: 4
+queue: gpu.q
+account: speech                             # the project, -P
+walltime: "24:00:00"                        # h_rt of each job; a longer run goes on in new jobs
+memory: 8G
+threads: 2
+gpu_request: -l gpu=1
+memory_request: -l mem_free={megabytes}M    # "" asks for none; h_vmem breaks CUDA
+threads_request: -pe smp {threads}
+directives: []                              # each becomes a #$ line
+setup:                                      # jobs get no login shell
+  - source /etc/profile.d/modules.sh
+  - module load cuda
+
+interface: eth1                             # joins the compute nodes
+coordinator_queue: all.q                    # for `senone submit`; its nodes must be submit hosts

@@ -1,0 +1,103 @@
+"""Runs `senone` as a user does, and watches what it starts."""
+
+import json
+import shlex
+import subprocess
+import sys
+import time
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psutil
+
+COMMAND = [sys.executable, "-m", "senone"]
+# With the `tiny` shards: 30 commits, and a merge at each.
+RECIPE = [
+    *("model.layers=2", "model.width=32", "model.context=2", "optimizer.rank=8"),
+    *("replicas=4", "merge.steps=4", "merge.commit_minutes=1e-5", "epochs=6", "cluster.gpus=0"),
+]
+
+
+def senone(*arguments, ok=True, **options):
+    options = {"capture_output": True, "text": True, "timeout": 600} | options
+    done = subprocess.run([*COMMAND, *map(str, arguments)], **options)
+    assert (done.returncode == 0) == ok, done.stderr
+    assert "Traceback" not in str(done.stderr), done.stderr
+    return done
+
+
+def training(data, run, cluster="local", workers=2, *more):
+    site = [f"cluster={cluster}", f"cluster.workers={workers}", "cluster.memory=1G"]
+    return [f"data={data}", f"run={run}", *RECIPE, *site, "cluster.interface=lo", *more]
+
+
+def hook(**settings):
+    """The override that puts hook/sitecustomize.py into each worker."""
+    variables = {f"HOOK_{name.upper()}": value for name, value in settings.items()}
+    variables["PYTHONPATH"] = Path(__file__).with_name("hook")
+    words = " ".join(f"{name}={shlex.quote(str(value))}" for name, value in variables.items())
+    return f"cluster.setup=export {words}"
+
+
+@contextmanager
+def started(arguments, log, prefix=(), **options):
+    """A training in the background, which is ended if the block leaves it running."""
+    with log.open("a") as file:
+        command = [*prefix, *COMMAND, "train", *arguments]
+        process = subprocess.Popen(command, stdout=file, stderr=file, **options)
+    try:
+        yield process
+    finally:
+        process.terminate()
+        process.wait(120)
+
+
+def wait_for(condition, seconds=180):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"still waiting after {seconds} s"
+        time.sleep(0.05)
+    return value
+
+
+def position(run):
+    """The last commit's (epoch, stretch)."""
+    with suppress(FileNotFoundError):
+        progress = json.loads((run / "run.json").read_text())["progress"]
+        return progress["epoch"], progress["stretch"]
+    return 0, 0
+
+
+def await_commit(run):
+    before = position(run)
+    wait_for(lambda: position(run) > before)
+
+
+def workers_of(run):
+    found = []
+    for process in psutil.process_iter(["cmdline"]):
+        words = process.info["cmdline"] or []
+        if "senone.jobs.cluster.worker" in words and words[-2].startswith(f"{run}/"):
+            found.append(process)
+    return found
+
+
+def queue(cluster):
+    """The ids of all jobs that the scheduler has."""
+    if cluster == "local":
+        return []
+    command = ["squeue", "-h", "-o%i"] if cluster == "slurm" else ["qstat"]
+    lines = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()
+    return [line.split()[0] for line in lines if line.split()[0].isdecimal()]
+
+
+def cancel_job(cluster, job):
+    subprocess.run(["scancel" if cluster == "slurm" else "qdel", job], capture_output=True)
+
+
+def weights(run):
+    return (run / "model.safetensors").read_bytes()
+
+
+def assert_clean(run, cluster="local"):
+    assert not workers_of(run) and not queue(cluster) and not list(run.glob("logs/.keys*"))

@@ -1,0 +1,75 @@
+"""Workers as threads, with real Gloo between them, so that the coordinator needs no cluster."""
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+from senone.trainer.config import ModelConfig, OptimizerConfig, TrainingConfig
+from senone.trainer.run.coordinator import Coordinator
+from senone.trainer.run.start import prepare
+from senone.trainer.run.tasks import WorkerLostError
+
+SMALL = ModelConfig(layers=2, width=32, context=2)
+
+
+class ThreadHost:
+    address, backend, gpu = "127.0.0.1", "gloo", False
+
+    def __init__(self, workers):
+        self.workers, self.kept = workers, {}
+
+    def post(self, key, value):
+        self.workers.posts[key] = value
+
+    def look(self, key):
+        return self.workers.posts.get(key)
+
+    def beat(self, news=None):
+        self.workers.on_beat(self)
+        self.pause(0)
+
+    def pause(self, seconds):
+        if self.workers.failed:
+            raise WorkerLostError("Called off.")
+        time.sleep(seconds)
+
+    def local_copy(self, shards):
+        return shards
+
+
+class ThreadWorkers:
+    def __init__(self, count, on_beat=lambda host: None):
+        self.hosts = [ThreadHost(self) for _ in range(count)]
+        self.on_beat = on_beat
+
+    def gather(self, most):
+        return min(most, len(self.hosts))
+
+    def run(self, tasks, listen=None):
+        self.posts, self.failed = {}, []
+
+        def attempt(task, host):
+            try:
+                return task(host)
+            except Exception as error:
+                self.failed.append(error)
+
+        with ThreadPoolExecutor(len(tasks)) as pool:
+            results = list(pool.map(attempt, tasks, list(self.hosts)))
+        if self.failed:
+            raise self.failed[0]
+        return results
+
+
+def coordinator(data, run, workers=1, **keys):
+    keys = {"model": SMALL, "epochs": 2, "optimizer": OptimizerConfig(rank=8)} | keys
+    workers = ThreadWorkers(workers) if isinstance(workers, int) else workers
+    config = TrainingConfig(str(data), str(run), **keys)
+    start = prepare(config, len(workers.hosts), gpu=False).committed()
+    return Coordinator(start.folder, start.data, start.record, workers, lambda *_: None)
+
+
+def train(data, run, workers=1, **keys):
+    running = coordinator(data, run, workers, **keys)
+    while not running.progress.finished:
+        running.advance()
+    return running
