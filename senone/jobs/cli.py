@@ -27,11 +27,20 @@ COMMANDS = {
     },
     "Using a model": {
         "eval": ("evaluate", "run=RUN data=SHARDS", "print cross-entropy and accuracy"),
+        "forward": ("forward", "run=RUN data=DATA out=ark:FILE", "write the network's outputs"),
         "export": ("export", "run=RUN out=FILE.onnx", "write the model as ONNX"),
-        "forward": ("forward", "run=RUN data=SHARDS out=ark:FILE", "write the network's outputs"),
+    },
+    "Benchmarks": {
+        "bench speed": ("speed", "out=FOLDER", "time training beside PyTorch and Kaldi"),
+        "bench scaling": (
+            "scaling",
+            "out=FOLDER [workers=[1,2,4,8]]",
+            "report how training scales",
+        ),
     },
 }
 ALL_COMMANDS = {name: entry for group in COMMANDS.values() for name, entry in group.items()}
+HELP = "-h", "--help", "help"
 STOP_SIGNALS = signal.SIGINT, signal.SIGTERM, signal.SIGHUP
 
 
@@ -39,17 +48,25 @@ def usage() -> str:
     lines = ["Senone trains hybrid HMM/DNN acoustic models.", "", "senone COMMAND [KEY=VALUE ...]"]
     for group, commands in COMMANDS.items():
         lines += ["", f"{group}:"]
-        lines += [f"  {name:8}{keys:39}{summary}" for name, (_, keys, summary) in commands.items()]
+        lines += [f"  {name:15}{keys:39}{summary}" for name, (_, keys, summary) in commands.items()]
     return "\n".join([*lines, "", "'senone COMMAND --help' lists a command's keys."])
+
+
+class _Stopped(BaseException):
+    """A signal came, whose number this holds."""
 
 
 def _stop(number: int, frame: FrameType | None) -> None:
     for other in STOP_SIGNALS:  # let the clean-up finish
         signal.signal(other, signal.SIG_IGN)
-    raise KeyboardInterrupt(number)
+    raise _Stopped(number)
 
 
 def _dispatch(name: str, arguments: list[str]) -> None:
+    if name == "bench":
+        if not arguments or arguments[0] in HELP:
+            return print(usage())
+        name, arguments = f"bench {arguments[0]}", arguments[1:]
     if name not in ALL_COMMANDS:
         near = "".join(f" Did you mean '{n}'?" for n in get_close_matches(name, ALL_COMMANDS, 1))
         raise SenoneError(f"'{name}' is not a command.{near} 'senone --help' lists them.")
@@ -57,7 +74,7 @@ def _dispatch(name: str, arguments: list[str]) -> None:
 
     module, keys, summary = ALL_COMMANDS[name]
     command = importlib.import_module(f"senone.jobs.commands.{module}")
-    launch(name, f"senone {name} {keys}: {summary}", command.Config, command.main, arguments)
+    launch(module, f"senone {name} {keys}: {summary}", command.Config, command.main, arguments)
 
 
 class _Stderr(logging.Handler):
@@ -69,7 +86,7 @@ class _Stderr(logging.Handler):
 
 def main() -> int:
     name, *arguments = sys.argv[1:] or ["--help"]
-    if name in ("-h", "--help", "help"):
+    if name in HELP:
         print(usage())
         return 0
     return guarded(lambda: _dispatch(name, arguments))
@@ -90,7 +107,7 @@ def guarded(work: Callable[[], None]) -> int:
     except (SenoneError, OSError) as error:
         log.error("senone: %s", error)
         return 1
-    except KeyboardInterrupt as stop:
+    except _Stopped as stop:
         log.error("senone: stopped. Give the same command to carry on.")
-        return 128 + int(stop.args[0] if stop.args else signal.SIGINT)
+        return 128 + int(stop.args[0])
     return 0

@@ -20,6 +20,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from senone.jobs.overrides import for_hydra, key_types
 from senone.shards.errors import SenoneError, require
+from senone.trainer.config import TrainingConfig
 
 GROUPS = {
     "model": "large",
@@ -79,7 +80,7 @@ def _own_folder(config: Any, overrides: list[str]) -> Any:
     parsed = OverridesParser.create().parse_overrides(overrides)
     swept = {override.key_or_group for override in parsed if override.is_sweep_override()}
     named = any(text.startswith("run=") and "${" in text for text in overrides)
-    if not hasattr(config, "epochs") or "run" in swept or named:
+    if not isinstance(config, TrainingConfig) or "run" in swept or named:
         return config
     ours = HydraConfig.get().overrides.task
     name = ",".join(text for text in ours if text.lstrip("+").partition("=")[0] in swept)

@@ -3,6 +3,8 @@
 import multiprocessing
 import os
 import signal
+import threading
+import time
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from dataclasses import replace
@@ -27,7 +29,7 @@ def shard_on(
 def _locally(cluster: ClusterConfig, tasks: list[ShardTask]) -> None:
     """Forked processes are at work in milliseconds, where Dask's would take seconds."""
     count = min(cluster.workers or len(os.sched_getaffinity(0)), len(tasks))
-    pool = ProcessPoolExecutor(count, multiprocessing.get_context("fork"), _ignore_interrupts)
+    pool = ProcessPoolExecutor(count, multiprocessing.get_context("fork"), _follow_parent)
     try:
         list(pool.map(write_shard, tasks))
     except BrokenProcessPool:
@@ -38,9 +40,17 @@ def _locally(cluster: ClusterConfig, tasks: list[ShardTask]) -> None:
         pool.shutdown(cancel_futures=True)
 
 
-def _ignore_interrupts() -> None:
+def _follow_parent() -> None:
+    """Leave stopping to the parent, and end with it even if it is killed."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+    def watch(parent: int) -> None:
+        while os.getppid() == parent:
+            time.sleep(0.2)
+        os._exit(1)
+
+    threading.Thread(target=watch, args=[os.getppid()], daemon=True).start()
 
 
 def _in_jobs(cluster: ClusterConfig, tasks: list[ShardTask]) -> None:

@@ -82,6 +82,10 @@ def _read(
     if config.data != "synthetic":
         corpus = read_corpus(config, work, usual)
         return corpus, read_labels(config, corpus) if config.labels else None
+    require(
+        not Path(config.data).exists() or work.parent == Path(config.data).resolve(),
+        "data=synthetic names both the generator and a folder here: write ./synthetic for that.",
+    )
     require(config.labels is None, "data=synthetic makes its own labels: drop labels=.")
     utterances, labels = synthetic_corpus(config.synthetic, config.states or STATES)
     return Corpus(utterances, {"shift_ms": 10.0}), LabelSet(labels, config.states or STATES)

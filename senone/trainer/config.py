@@ -93,11 +93,9 @@ class MergeConfig:
 
 
 @dataclass(frozen=True)
-class TrainingConfig:
-    data: str
-    run: str
-    dev: str | None = None
-    init: str | None = None
+class MethodConfig:
+    """How to train, whatever on."""
+
     epochs: int = 4
     seed: int = 0
     replicas: int | None = None
@@ -114,3 +112,16 @@ class TrainingConfig:
         require_at_least(0, seed=self.seed, warp=self.warp)
         require(0 < self.holdout <= 0.5, f"holdout={self.holdout} must be above 0, up to 0.5.")
         require_choice("precision", self.precision, PRECISIONS)
+
+
+@dataclass(frozen=True)
+class _Places:
+    data: str
+    run: str
+    dev: str | None = None
+    init: str | None = None
+
+
+@dataclass(frozen=True)
+class TrainingConfig(MethodConfig, _Places):
+    pass

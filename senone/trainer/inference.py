@@ -12,8 +12,9 @@ from senone.shards.reader import Window
 from senone.shards.utterance import Floats
 from senone.trainer.model import Model
 from senone.trainer.run.progress import Fit
+from senone.trainer.step.device import choose_device, product_dtype
 from senone.trainer.step.frames import Frames
-from senone.trainer.step.network import Layers, choose_device, forward, product_dtype
+from senone.trainer.step.network import Layers, forward
 
 BATCH_FRAMES = {"cpu": 1024, "cuda": 8192}
 

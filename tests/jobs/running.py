@@ -68,9 +68,10 @@ def position(run):
     return 0, 0
 
 
-def await_commit(run):
+def await_commit(run, process=None):
     before = position(run)
-    wait_for(lambda: position(run) > before)
+    wait_for(lambda: position(run) > before or (process and process.poll() is not None))
+    assert position(run) > before, "the coordinator ended"
 
 
 def workers_of(run):

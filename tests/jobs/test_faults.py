@@ -26,7 +26,7 @@ def test_four_workers_reading_from_scratch(tiny, reference, tmp_path):
     (scratch := tmp_path / "scratch").mkdir()
     run, more = tmp_path / "run", (f"cluster.scratch={scratch}", "cluster.grace_seconds=120")
     with started(training(tiny, run, "local", 4, *more), tmp_path / "log") as process:
-        await_commit(run)
+        await_commit(run, process)
         assert len(list(scratch.glob("*/manifest.json"))) == 4
         assert process.wait(300) == 0
     assert weights(run) == weights(reference) and not list(scratch.iterdir())
@@ -47,9 +47,10 @@ def test_workers_that_keep_dying_are_replaced_a_bounded_number_of_times(tiny, tm
         training(tiny, run, "local", 1, "cluster.retries=1", hook(sleep=0.3)), tmp_path / "log"
     ) as process:
         for _ in range(2):
-            await_commit(run)
-            wait_for(lambda: workers_of(run))[0].kill()
-            wait_for(lambda: not workers_of(run) or workers_of(run)[0].cpu_times().user < 1)
+            await_commit(run, process)
+            (worker,) = workers_of(run)
+            worker.kill()
+            worker.wait(60)
         assert process.wait(60) == 1
     assert "cluster.retries=1 is used up" in (tmp_path / "log").read_text()
 
@@ -58,7 +59,7 @@ def test_the_coordinator_is_stopped_in_each_way(tiny, reference, tmp_path):
     run, log = tmp_path / "run", tmp_path / "log"
     for number in (signal.SIGKILL, signal.SIGINT, signal.SIGHUP, signal.SIGTERM):
         with started(training(tiny, run, "local", 1, hook(sleep=0.5)), log) as process:
-            await_commit(run)
+            await_commit(run, process)
             if number == signal.SIGTERM:
                 assert (
                     "already has a coordinator"
@@ -80,7 +81,7 @@ def test_the_coordinator_is_stopped_in_each_way(tiny, reference, tmp_path):
 def test_a_workers_job_is_cancelled(tiny, reference, tmp_path, cluster):
     run = tmp_path / "it's $HOME; a run #1, 100%j"
     with started(training(tiny, run, cluster, 2, hook(sleep=0.1)), tmp_path / "log") as process:
-        await_commit(run)
+        await_commit(run, process)
         cancel_job(cluster, job := queue(cluster)[0])
         assert process.wait(300) == 0, (tmp_path / "log").read_text()
     assert f"Job {job} was lost. The end of" in (tmp_path / "log").read_text()
@@ -140,7 +141,7 @@ def test_separate_hosts_and_a_cut_link(tiny, reference, tmp_path, cluster, hosts
     )
     environment = os.environ | {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
     with started(arguments, log, ["ip", "netns", "exec", login], env=environment) as process:
-        await_commit(run)
+        await_commit(run, process)
         subprocess.run(["ip", "-n", login, "link", "set", "login0", "down"], check=True)
         wait_for(lambda: "Going back to the last commit" in log.read_text())
         subprocess.run(["ip", "-n", login, "link", "set", "login0", "up"], check=True)

@@ -27,7 +27,7 @@ def answer(address, tls):
 def test_a_run_is_closed_to_others(tiny, tmp_path):
     run = tmp_path / "run"
     with started(training(tiny, run, "local", 2, hook(sleep=2)), tmp_path / "log") as process:
-        await_commit(run)
+        await_commit(run, process)
         (scheduler,) = listening(psutil.Process(process.pid))
         assert scheduler.ip == "127.0.0.1"
         for worker in workers_of(run):  # Dask's, and Gloo's: one a stretch, and stretches overlap
@@ -40,4 +40,4 @@ def test_a_run_is_closed_to_others(tiny, tmp_path):
         (private,) = run.glob("logs/.keys-*")
         secrets = [private, *private.glob("*.*m"), *private.glob("*.json")]
         assert len(secrets) == 4 and not any(path.stat().st_mode & 0o077 for path in secrets)
-        await_commit(run)
+        await_commit(run, process)

@@ -2,7 +2,6 @@
 
 import os
 import subprocess
-import sys
 
 import pytest
 
@@ -114,12 +113,9 @@ def test_shard_and_forward_in_jobs(tiny, reference, tmp_path, cluster):
 
 
 @pytest.mark.parametrize("name", ["local", "slurm", "sge"])
-def test_paths_stay_text_in_a_job_script(tmp_path, name):
-    nasty = "a b; touch ran $(touch ran) `touch ran` '\" #$ -q x"
-    script = launcher_for(ClusterConfig(name), tmp_path).script(
-        [sys.executable, "-c", "import sys; print(sys.argv[1])", nasty]
-    )
-    done = subprocess.run(["bash", "-c", script], cwd=tmp_path, capture_output=True, text=True)
-    assert (
-        done.stdout == f"{nasty}\n" and not os.path.exists("ran") and not list(tmp_path.iterdir())
-    )
+def test_paths_stay_text_in_a_job_script(tmp_path, monkeypatch, name):
+    monkeypatch.chdir(tmp_path)
+    (logs := tmp_path / "a b; touch ran $(touch ran) `touch ran` '\" #$ -q x").mkdir()
+    script = launcher_for(ClusterConfig(name), logs).script(["touch", f"{logs}/right"])
+    subprocess.run(["bash", "-c", script], check=True)
+    assert (logs / "right").exists() and list(tmp_path.iterdir()) == [logs]

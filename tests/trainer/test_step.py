@@ -5,7 +5,8 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from senone.trainer.config import ModelConfig, OptimizerConfig
-from senone.trainer.step.network import Layers, forward, product_dtype
+from senone.trainer.step.device import product_dtype
+from senone.trainer.step.network import Layers, forward
 from senone.trainer.step.output import ExactOutput, SampledOutput
 from senone.trainer.step.preconditioner import Preconditioner
 from senone.trainer.step.step import Statistics, Step

@@ -9,7 +9,7 @@ walltime: "24:00:00"                        # h_rt of each job; a longer run goe
 memory: 8G
 threads: 2
 gpu_request: -l gpu=1
-memory_request: -l mem_free={megabytes}M    # "" asks for none; h_vmem breaks CUDA
+memory_request: -l h_rss={megabytes}M       # or a consumable such as ram_free; "" asks for none
 threads_request: -pe smp {threads}
 directives: []                              # each becomes a #$ line
 setup:                                      # jobs get no login shell

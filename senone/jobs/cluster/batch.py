@@ -6,12 +6,10 @@ import shutil
 import subprocess
 from abc import abstractmethod
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
-from dask_jobqueue.core import Job
-
 from senone.jobs.cluster.config import clock, seconds_in
+from senone.jobs.cluster.jobqueue import Job
 from senone.jobs.cluster.launcher import Launcher
 from senone.shards.errors import SenoneError, require
 
@@ -22,12 +20,11 @@ class SchedulerError(SenoneError):
     """A scheduler's command failed or hung."""
 
 
-def call(*command: str, cwd: Path | None = None) -> str:
+def call(*command: str) -> str:
     require(shutil.which(command[0]), f"{command[0]} is not on PATH. Is this a login node?")
     try:
         done = subprocess.run(
             command,
-            cwd=cwd,
             # A job must not inherit the submitter's choice of GPU.
             env={k: v for k, v in os.environ.items() if k != "CUDA_VISIBLE_DEVICES"},
             capture_output=True,
@@ -45,11 +42,17 @@ def call(*command: str, cwd: Path | None = None) -> str:
 
 class Batch(Launcher):
     job_class: Callable[..., Job]
-    carried: tuple[str, ...] = ()  # variables that a job needs and would not inherit
 
     @abstractmethod
     def options(self) -> dict[str, Any]:
         """This scheduler's own arguments to `job_class`."""
+
+    def prologue(self) -> list[str]:
+        return [f"cd {shlex.quote(os.getcwd())}"]
+
+    def arguments(self) -> list[str]:
+        """For the submitting command, where a directive could not quote them."""
+        return []
 
     def requests(self, gpu: str, memory: str, threads: str) -> list[str]:
         """Directives for resources, from these defaults or the site's words, then raw ones."""
@@ -66,10 +69,7 @@ class Batch(Launcher):
 
     def _job(self, command: list[str]) -> Job:
         config = self.config
-        # Jobs start in the log folder, so that no path has to pass a scheduler's own quoting.
-        prologue = [f"cd {shlex.quote(os.getcwd())}"]
-        for name in filter(os.environ.get, self.carried):
-            prologue.append(f"export {name}={shlex.quote(os.environ[name])}")
+        prologue = self.prologue()
         line = f"exec {shlex.join(command)}"
         require("\n" not in "".join([line, *prologue]), "A job's paths cannot hold a line break.")
         job = self.job_class(
@@ -93,7 +93,7 @@ class Batch(Launcher):
         job = self._job(command)
         with job.job_file() as script:
             try:
-                answer = call(str(job.submit_command), script, cwd=self.logs)
+                answer = call(str(job.submit_command), *self.arguments(), script)
             except SchedulerError as error:
                 raise SchedulerError(
                     f"The {self.role}'s job was not accepted. {error}\n"

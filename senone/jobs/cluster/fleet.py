@@ -5,7 +5,11 @@ import math
 import secrets
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
+
+from distributed.utils import sync
 
 from senone.jobs.cluster.batch import SchedulerError
 from senone.jobs.cluster.board import Board
@@ -15,6 +19,7 @@ from senone.shards.errors import SenoneError
 
 log = logging.getLogger(__name__)
 POLL_SECONDS = 1.0, 15.0  # between looks at the queue: at first, and at most
+LEAVE_SECONDS = 2
 QUIET_SECONDS = 10  # a job that is pending for longer is mentioned
 
 
@@ -114,7 +119,15 @@ class Fleet:
                 self._drop(job)
                 self._replace()
 
+    def dismiss(self, jobs: list[Job]) -> None:
+        """Let workers clear their scratch and go, as cancelling may kill with no warning."""
+        addresses = list(filter(None, map(self.address, jobs)))
+        asked = partial(self.board.broadcast, msg={"op": "leave"}, on_error="ignore")
+        with suppress(TimeoutError):
+            sync(self.board.loop, asked, workers=addresses, callback_timeout=LEAVE_SECONDS)
+
     def _drop(self, job: Job) -> None:
+        self.dismiss([job])
         self.jobs.remove(job)
         try:
             self.launcher.cancel([job.id])

@@ -61,6 +61,7 @@ def open_pool(
         network.write_settings(private, settings)
         stack.callback(cancel_all, launcher)
         fleet = Fleet(launcher, board, partial(worker_command, private))
+        stack.callback(fleet.dismiss, fleet.jobs)
         for _ in range(fleet.size):
             fleet.submit()
         yield Pool(client, fleet, deadline)

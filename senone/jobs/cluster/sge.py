@@ -2,32 +2,41 @@
 
 import os
 import pwd
+import shlex
 from contextlib import suppress
 from typing import Any
 from xml.etree import ElementTree
 
-from dask_jobqueue.sge import SGEJob
-
 from senone.jobs.cluster.batch import Batch, SchedulerError, call
+from senone.jobs.cluster.jobqueue import SGEJob
 from senone.jobs.cluster.launcher import JobState
+
+# A job inherits no environment.
+CARRIED = "PATH", "PYTHONPATH", "LD_LIBRARY_PATH", "SGE_QMASTER_PORT", "SGE_EXECD_PORT"
 
 
 class GridEngine(Batch):
     job_class = SGEJob
-    carried = "PATH", "PYTHONPATH", "LD_LIBRARY_PATH", "SGE_QMASTER_PORT", "SGE_EXECD_PORT"
+
+    def prologue(self) -> list[str]:
+        """The script opens its own log, because Grid Engine would expand a $ in the path."""
+        log = f"{shlex.quote(str(self.logs))}/{self.log('$JOB_ID').name}"
+        carried = [f"export {k}={shlex.quote(os.environ[k])}" for k in CARRIED if k in os.environ]
+        return [f"exec >>{log} 2>&1 || exit 1", *carried, *super().prologue()]
 
     def options(self) -> dict[str, Any]:
         slots = "-pe smp {threads}" if (self.config.threads or 1) > 1 else ""
         return {
             "project": self.config.account,
+            "job_directives_skip": ["-cwd"],
             "job_extra_directives": [
                 "-S /bin/bash",  # the shebang is ignored
                 "-w e",  # or an impossible request waits for ever
                 "-r n",
                 "-terse",
-                f"-o {self.log('$JOB_ID').name}",
-                # Not h_vmem: CUDA reserves far more address space than it uses.
-                *self.requests("-l gpu=1", "-l mem_free={megabytes}M", slots),
+                "-o /dev/null",
+                # CUDA overruns any h_vmem, and -w e refuses mem_free where it is only a load value.
+                *self.requests("-l gpu=1", "-l h_rss={megabytes}M", slots),
             ],
         }
 

@@ -2,9 +2,8 @@
 
 from typing import Any
 
-from dask_jobqueue.slurm import SLURMJob
-
 from senone.jobs.cluster.batch import Batch, call
+from senone.jobs.cluster.jobqueue import SLURMJob
 from senone.jobs.cluster.launcher import JobState
 
 # A job that is pending for one of these reasons will stay so until somebody changes it.
@@ -22,11 +21,13 @@ class Slurm(Batch):
             "account": self.config.account,
             "job_directives_skip": ["--mem="],
             "job_extra_directives": [
-                f"-o {self.log('%j').name}",
                 "--no-requeue",
                 *self.requests("--gres=gpu:1", memory, ""),
             ],
         }
+
+    def arguments(self) -> list[str]:
+        return ["-o", f"{str(self.logs).replace('%', '%%')}/{self.log('%j').name}"]
 
     def states(self) -> dict[str, JobState]:
         states = {}

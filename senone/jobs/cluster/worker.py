@@ -14,7 +14,7 @@ from typing import Any
 
 import dask
 from distributed import Worker
-from distributed.comm import get_address_host
+from distributed.comm.addressing import get_address_host
 from distributed.utils import get_ip
 
 from senone.jobs.cluster import network
@@ -72,6 +72,7 @@ async def serve(private: Path, name: str, settings: dict[str, Any]) -> None:
             "cluster.coordinator_interface, or cluster.coordinator_port, to one that it can."
         ) from None
     worker.senone = host = DaskHost(worker, config)  # type: ignore[attr-defined]
+    worker.handlers["leave"] = host.leave
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, host.leave)
     await worker.scheduler.arrive(name=name, address=worker.address)
     # Not `worker.finished()`: that would wait for a running task, which may take hours.

@@ -73,10 +73,9 @@ def _examine(pool: Pool, folder: Path) -> None:
 def _describe(path: Path, host: Host) -> dict[str, str]:
     import torch
 
-    from senone.trainer.step.network import choose_device, product_dtype
+    from senone.trainer.step.device import choose_device, describe, product_dtype
 
     device = choose_device(host.gpu)
-    name = torch.cuda.get_device_name(device) if host.gpu else "CPU"
     try:
         path.write_text("written by a worker")
     except OSError as error:
@@ -85,7 +84,7 @@ def _describe(path: Path, host: Host) -> dict[str, str]:
         "host": socket.gethostname(),
         "python": platform.python_version(),
         "torch": str(torch.__version__),
-        "device": f"{name}, with products in {product_dtype('auto', device)}",
+        "device": f"{describe(device)}, with products in {product_dtype('auto', device)}",
     }
 
 
@@ -93,7 +92,7 @@ def _merge_speed(rank: int, host: Host) -> float:
     """Gigabits a second that each worker sends, over a whole merge with its copies and sums."""
     import torch
 
-    from senone.trainer.step.network import choose_device
+    from senone.trainer.step.device import choose_device
     from senone.trainer.worker.merge import OrderedSum
     from senone.trainer.worker.peers import Peers
 

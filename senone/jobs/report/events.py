@@ -23,6 +23,6 @@ class Events:
             shutil.rmtree(self.folder, ignore_errors=True)
         with closing(Writer(str(self.folder))) as writer:
             for line in metrics[self.written :]:
-                for name in line.keys() - {"epoch"}:
+                for name in line.keys() - {"epoch", "devices"}:
                     writer.add_scalar(name, line[name], line["epoch"])
         self.written = len(metrics)

@@ -5,6 +5,7 @@ from dataclasses import asdict
 from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
@@ -13,7 +14,7 @@ from senone.shards.files import write_text
 from senone.trainer.run.folder import Record, RunFolder
 from senone.trainer.run.recipe import flattened
 
-ACTIVITIES = "computing", "loading", "merging", "waiting", "committing", "validating"
+ACTIVITIES = "computing", "loading", "merging", "waiting", "committing", "validating", "queueing"
 COLUMNS = {
     "epoch": ("Epoch", "d"),
     "train_cross_entropy": ("Training cross-entropy", ".3f"),
@@ -52,25 +53,37 @@ def write_report(folder: RunFolder, record: Record, more: Sequence[str] = ()) ->
 
 def _curves(metrics: list[dict[str, Any]]) -> Figure:
     def column(key: str) -> Any:
-        return np.array([line.get(key, 0.0) for line in metrics])
+        return np.array([line[key] for line in metrics])
 
     figure = Figure((11, 3.4), layout="constrained")
     loss, accuracy, time = figure.subplots(1, 3)
-    epochs, below = column("epoch"), 0
+    epochs = column("epoch")
     loss.plot(epochs, column("train_cross_entropy"), "o--", label="training, over the epoch")
     loss.plot(epochs, column("dev_cross_entropy"), "o-", label="dev, at its end")
     loss.set(title="Cross-entropy", ylabel="nats a frame")
     loss.legend()
     accuracy.plot(epochs, 100 * column("dev_accuracy"), "o-", color="C1")
     accuracy.set(title="Dev accuracy", ylabel="% of frames")
-    for activity in ACTIVITIES:
-        time.bar(epochs, column(f"{activity}_seconds"), bottom=below, label=activity)
-        below += column(f"{activity}_seconds")
-    whole = column("seconds") + column("validating_seconds")
-    time.bar(epochs, np.maximum(whole - below, 0), bottom=below, label="other", color="0.8")
-    time.set(title="Time, mean of the workers", ylabel="seconds")
-    time.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+    draw_time_split(time, epochs, metrics)
+    time.set_title("Time, mean of the workers")
     for axes in figure.axes:
         axes.set_xlabel("epoch")
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     return figure
+
+
+def wall_seconds(line: dict[str, Any]) -> float:
+    return float(line["seconds"] + line["validating_seconds"] + line["queueing_seconds"])
+
+
+def draw_time_split(axes: Axes, places: Any, lines: list[dict[str, Any]]) -> None:
+    """A stacked bar for each line of metrics."""
+    below = np.zeros(len(lines))
+    for activity in ACTIVITIES:
+        seconds = [line[f"{activity}_seconds"] for line in lines]
+        axes.bar(places, seconds, bottom=below.copy(), label=activity)
+        below += seconds
+    rest = np.maximum([wall_seconds(line) for line in lines] - below, 0)
+    axes.bar(places, rest, bottom=below, label="other", color="0.8")
+    axes.set_ylabel("seconds")
+    axes.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)

@@ -14,6 +14,7 @@ from senone.trainer.run.progress import Fit
 from senone.trainer.run.start import Data
 from senone.trainer.run.tasks import (
     DivergedError,
+    Place,
     Train,
     Trained,
     Validate,
@@ -44,7 +45,9 @@ class Coordinator:
     def advance(self) -> None:
         """Try for the next commit. After a fault, nothing has changed but perhaps the rate."""
         try:
-            self._stretch(self.workers.gather(self.record.recipe.replicas))
+            began = time.perf_counter()
+            count = self.workers.gather(self.record.recipe.replicas)
+            self._stretch(count, time.perf_counter() - began)
         except WorkerLostError as error:
             log.warning("%s Going back to the last commit.", error)
         except DivergedError as error:
@@ -57,7 +60,7 @@ class Coordinator:
             self.progress.roll_back()
             self.folder.commit(self.record)
 
-    def _stretch(self, count: int) -> None:
+    def _stretch(self, count: int, queued: float) -> None:
         plan, progress, began = self.plan, self.progress, time.perf_counter()
         stretches = plan.stretches()
         source, target = self.folder.checkpoints / progress.checkpoint, self.folder.new_checkpoint()
@@ -71,10 +74,10 @@ class Coordinator:
         last = progress.stretch + 1 == len(stretches)
         fit = self._validate(target, count) if last else None
 
-        self._add(results, seconds)
+        self._add(results, seconds, queued)
         progress.checkpoint, progress.stretch = target.name, progress.stretch + 1
         if fit is not None:
-            self._end_epoch(fit, count, time.perf_counter() - began - seconds)
+            self._end_epoch(fit, [r.place for r in results], time.perf_counter() - began - seconds)
             if progress.best is progress.metrics[-1]:
                 self.folder.keep_model(target)
         self.folder.commit(self.record)
@@ -96,16 +99,16 @@ class Coordinator:
             raise DivergedError("the dev loss is not finite.")
         return fit
 
-    def _add(self, results: list[Trained], seconds: float) -> None:
+    def _add(self, results: list[Trained], seconds: float, queued: float) -> None:
         sums = self.progress.sums
-        additions = [("seconds", seconds)]
+        additions = [("seconds", seconds), ("queueing_seconds", queued)]
         for result in results:
             additions += [("frames", result.frames), ("loss", result.loss)]
             additions += [(f"{k}_seconds", v / len(results)) for k, v in result.seconds.items()]
         for name, value in additions:
             sums[name] = sums.get(name, 0) + value
 
-    def _end_epoch(self, fit: Fit, workers: int, validating_seconds: float) -> None:
+    def _end_epoch(self, fit: Fit, places: list[Place], validating_seconds: float) -> None:
         progress, sums = self.progress, self.progress.sums
         frames = sums.pop("frames")
         line = {
@@ -115,7 +118,9 @@ class Coordinator:
             "train_cross_entropy": sums.pop("loss") / frames,
             **{f"dev_{name}": value for name, value in fit.figures().items()},
             "rate": self.record.recipe.optimizer.rate * self.plan.pace(progress.epoch, 0),
-            "workers": workers,
+            "workers": len(places),
+            "devices": sorted({place.device for place in places}),
+            "shared_cores": any(places.count(p) * p.threads > len(p.cores) for p in places),
             **sums,
             "validating_seconds": validating_seconds,
         }

@@ -20,7 +20,7 @@ LEAST_MERGES = 8  # an epoch, whatever they cost
 FULL_MOMENTUM_MERGES = 16  # an epoch; with fewer, momentum would outlast the epoch
 EPOCH_STEPS = 400  # a derived minibatch leaves each replica at least this many
 MINIBATCH_FLOORS = 512, 1024  # for narrow and for wide networks
-MAX_MINIBATCH = 8192
+MAX_MINIBATCH = {"gpu": 8192, "cpu": 2048}
 REFERENCE_MINIBATCH = 512
 WARP_BINS = 0.7
 
@@ -66,10 +66,10 @@ def derive_recipe(
     config: TrainingConfig, replicas: int, frames: int, parameters: int, gpu: bool, spectra: bool
 ) -> Recipe:
     """`spectra` says whether the features are filterbanks, the only kind that can be warped."""
-    merge, share = config.merge, math.ceil(frames / replicas)
-    minibatch = config.optimizer.minibatch or _minibatch(share, config.model.width)
+    merge, share, device = config.merge, math.ceil(frames / replicas), "gpu" if gpu else "cpu"
+    minibatch = config.optimizer.minibatch or _minibatch(share, config.model.width, device)
     epoch_steps = math.ceil(share / minibatch)
-    tflops = merge.device_tflops or NOMINAL_TFLOPS["gpu" if gpu else "cpu"]
+    tflops = merge.device_tflops or NOMINAL_TFLOPS[device]
     step_seconds = 6 * parameters * minibatch / (tflops * 1e12)
     commit_steps = math.ceil(60 * merge.commit_minutes / step_seconds)
 
@@ -109,7 +109,7 @@ def derive_recipe(
     )
 
 
-def _minibatch(share: int, width: int) -> int:
+def _minibatch(share: int, width: int, device: str) -> int:
     floor = MINIBATCH_FLOORS[width > 1024]
     power: int = 2 ** math.floor(math.log2(max(share / EPOCH_STEPS, floor)))
-    return min(power, MAX_MINIBATCH)
+    return min(power, MAX_MINIBATCH[device])

@@ -57,10 +57,21 @@ class Workers(Protocol):
 
 
 @dataclass(frozen=True)
+class Place:
+    """What a worker runs on."""
+
+    host: str
+    cores: frozenset[int]  # that it may use
+    threads: int
+    device: str
+
+
+@dataclass(frozen=True)
 class Trained:
     frames: int
     loss: float
     seconds: dict[str, float]  # by what they were spent on
+    place: Place
 
 
 @dataclass(frozen=True)

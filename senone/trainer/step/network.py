@@ -1,13 +1,11 @@
 """The network's arithmetic, with the backward pass written out so that updates can join it."""
 
-import socket
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from senone.shards.errors import require
 from senone.trainer.config import ModelConfig
 from senone.trainer.model import NORM_EPSILON, split_layers
 
@@ -18,28 +16,6 @@ ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], Callable[..., Tensor]]] = {
     "sigmoid": (torch.sigmoid_, aten.sigmoid_backward),
     "tanh": (torch.tanh_, aten.tanh_backward),
 }
-
-
-def choose_device(gpu: bool) -> torch.device:
-    require(
-        not gpu or torch.cuda.is_available(),
-        f"A worker on {socket.gethostname()} was promised a GPU, and torch {torch.__version__} "
-        "finds none. Check the GPU request (cluster.gpu_request), the driver and that torch is "
-        "a CUDA build; or use cluster.gpus=0 for the CPU.",
-    )
-    return torch.device("cuda", 0) if gpu else torch.device("cpu")
-
-
-def product_dtype(precision: str, device: torch.device) -> torch.dtype:
-    """bfloat16 where it has instructions. Emulated, it is 6 to 200 times slower than float32."""
-    if precision != "auto":
-        return torch.bfloat16 if precision == "bfloat16" else torch.float32
-    if device.type == "cuda":
-        native = torch.cuda.is_bf16_supported(including_emulation=False)
-    else:
-        features = torch.cpu.get_capabilities()
-        native = any(features.get(name) for name in ("avx512_bf16", "amx_bf16", "bf16"))
-    return torch.bfloat16 if native else torch.float32
 
 
 class Layers:

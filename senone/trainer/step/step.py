@@ -53,7 +53,9 @@ class Step:
         # A GPU's dense products are as quick as its sums of scattered rows.
         pays = device.type == "cpu" and len(priors) >= STATES_PER_SAMPLE * optimizer.output_samples
         self.samples = optimizer.output_samples if pays else 0
-        self.graph = self._capture() if device.type == "cuda" else None
+        self.graph: torch.cuda.CUDAGraph | None = None
+        if device.type == "cuda":
+            self._capture()
 
     def __call__(self, rate: float, seed: int, statistics: Statistics) -> None:
         self.optimizer.rate.fill_(rate)
@@ -94,13 +96,12 @@ class Step:
             self.optimizer.observe(depth, rows, start)
         return self.optimizer.precondition(depth, rows)
 
-    def _capture(self) -> torch.cuda.CUDAGraph | None:
+    def _capture(self) -> None:
         """Record the step as a CUDA graph, and keep it only if it does what the eager step does."""
         live = [self.master.flat, self.loss, *self.optimizer.state]
         untouched = [tensor.clone() for tensor in live]
         self.inputs.normal_(generator=self.noise)
         self.labels.random_(self.master.shapes[-1][0], generator=self.noise)
-        self.graph = None
         for statistics in (Statistics.START, Statistics.KEEP):  # also warms the libraries up
             self(1e-3, 0, statistics)
         warm = [tensor.clone() for tensor in live]
@@ -113,14 +114,16 @@ class Step:
         eager = change()
         graph = torch.cuda.CUDAGraph()
         graph.register_generator_state(self.noise)
-        with torch.cuda.graph(graph, capture_error_mode="thread_local"):
-            self._run(Statistics.KEEP)
-        self.graph = graph
-        agrees = bool((change() - eager).norm() <= GRAPH_TOLERANCE * eager.norm())
+        try:
+            with torch.cuda.graph(graph, capture_error_mode="thread_local"):
+                self._run(Statistics.KEEP)
+            self.graph = graph
+            if not (change() - eager).norm() <= GRAPH_TOLERANCE * eager.norm():
+                raise RuntimeError("it differs from the eager step")
+        except RuntimeError as error:
+            log.warning("The step runs without a CUDA graph: %s", error)
+            self.graph, self.noise = None, torch.Generator(self.inputs.device)
         copy_all(live, untouched)
-        if not agrees:
-            log.warning("The CUDA graph differs from the eager step, so the eager step is used.")
-        return graph if agrees else None
 
 
 def copy_all(targets: list[Tensor], sources: list[Tensor]) -> None:

@@ -14,6 +14,7 @@ class OrderedSum:
     """
 
     def __init__(self, peers: Peers, size: int, dtype: torch.dtype) -> None:
+        """`dtype` is what is sent. Rounding to it and summing happen on the worker's device."""
         self.peers = peers
         self.size = size
         self.sent, self.received = peers.buffer(size, dtype), peers.buffer(size, dtype)
@@ -24,17 +25,17 @@ class OrderedSum:
         if term is None:
             self.sent.zero_()
         else:
-            self.sent.view(-1)[: self.size].copy_(term)
+            self.sent.view(-1)[: self.size].copy_(term.to(self.sent.dtype))
         self.peers.exchange(self.received, self.sent)
-        for row in self.received:
+        for row in self.received.to(self.peers.device):
             self.slice += row
 
     def collect(self, total: Tensor) -> Tensor:
         """Write the sum into `total`, and start again from zero."""
-        self.sent.copy_(self.slice)
+        self.sent.copy_(self.slice.to(self.sent.dtype))
         self.slice.zero_()
         self.peers.exchange(self.received, self.sent)
-        return total.copy_(self.received.view(-1)[: self.size])
+        return total.copy_(self.received.view(-1)[: self.size].to(total.device))
 
 
 class OuterOptimizer:

@@ -54,8 +54,8 @@ class Peers:
         self.rank = rank
         self.count = count
         self.nccl = host.backend == "nccl"
-        self.device = device if self.nccl or count == 1 else torch.device("cpu")
-        self.pinned = device != self.device
+        self.device = device
+        self.pinned = device.type == "cuda" and not self.nccl and count > 1  # Gloo uses the host
         self.store = _Store(host)
         self.held: list[Any] = []  # the group; `close` must be able to drop the only reference
         if count > 1:
@@ -78,7 +78,8 @@ class Peers:
     def buffer(self, size: int, dtype: torch.dtype) -> Tensor:
         """Room for `size` numbers and for what pads them to equal slices, one a worker."""
         shape = self.count, -(-size // self.count)
-        return torch.zeros(shape, dtype=dtype, device=self.device, pin_memory=self.pinned)
+        device = "cpu" if self.pinned else self.device
+        return torch.zeros(shape, dtype=dtype, device=device, pin_memory=self.pinned)
 
     def exchange(self, received: Tensor, sent: Tensor) -> None:
         """Row i of `sent` goes to worker i, and row i of `received` comes from it."""

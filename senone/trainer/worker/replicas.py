@@ -1,5 +1,7 @@
 """The replicas that one worker hosts. They take turns on its device."""
 
+import os
+import socket
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
@@ -18,10 +20,12 @@ from senone.trainer.run.tasks import (
     VALIDATION_FRAMES,
     Assignment,
     Host,
+    Place,
     Train,
     Trained,
 )
-from senone.trainer.step.network import Layers, choose_device, product_dtype
+from senone.trainer.step.device import choose_device, describe, product_dtype
+from senone.trainer.step.network import Layers
 from senone.trainer.step.step import Step
 from senone.trainer.tensors import load_tensors, save_tensors
 from senone.trainer.worker.feed import Feed
@@ -109,7 +113,9 @@ class Replicas:
             with stretch.timing("committing"):
                 self._save(task.target)
         self.holds = task.target
-        return Trained(stretch.frames, float(self.step.loss), dict(stretch.seconds))
+        cores, device = frozenset(os.sched_getaffinity(0)), describe(self.step.inputs.device)
+        place = Place(socket.gethostname(), cores, torch.get_num_threads(), device)
+        return Trained(stretch.frames, float(self.step.loss), dict(stretch.seconds), place)
 
     def validate(self, task: Assignment, host: Host) -> dict[int, Fit]:
         self.step.layers.flat.copy_(self.outer.model)

@@ -1,0 +1,42 @@
+PYTHON ?= python3
+# `make TARGET PY=python3` uses an environment that is ready, and installs nothing.
+PY := .venv/bin/python
+DATA := $(or $(SENONE_TEST_DATA),../shared/data)
+SENONE := $(PY) -m senone
+installed = $(if $(filter .venv/%,$(PY)),.venv/$(1).installed)
+
+.PHONY: install demo test lint soak gpu-check
+
+install: $(call installed,all)
+
+demo: $(call installed,base)
+	$(SENONE) shard data=synthetic synthetic.hours=0.08 out=demo/shards overwrite=true
+	$(SENONE) train data=demo/shards run=demo/run epochs=1 cluster.workers=2 cluster.gpus=0
+	@echo "That was synthetic speech with 10,000 states, where guessing costs 9.2 nats a frame."
+	@echo "The curves are in demo/run/report.html."
+
+test: $(call installed,dev)
+	$(PY) -m pytest -n 2 --dist loadgroup
+
+lint: $(call installed,dev)
+	$(PY) -m ruff check .
+	$(PY) -m ruff format --check .
+	$(PY) -m mypy
+	$(PY) -c 'from importlinter.cli import lint_imports_command as lint; lint()'
+
+soak: $(call installed,dev)
+	$(PY) -m tests.soak 100
+
+gpu-check: $(call installed,dev)
+	rm -rf gpu-check
+	$(SENONE) doctor cluster.gpus=1 run=gpu-check
+	$(PY) -m pytest -m gpu tests/trainer/test_step.py
+	for set in train dev; do $(SENONE) shard data=$(DATA)/an4/kaldi/$$set \
+	    labels=$(DATA)/an4/kaldi/$$set/pdf.ark.gz out=gpu-check/$$set || exit; done
+	$(SENONE) train data=gpu-check/train dev=gpu-check/dev run=gpu-check/run model=small replicas=2
+	$(SENONE) bench speed out=gpu-check/speed seconds=3
+
+.venv/%.installed: pyproject.toml constraints.txt
+	test -x $(PY) || $(PYTHON) -m venv .venv
+	$(PY) -m pip install -q -c constraints.txt -e '.$(if $(filter base,$*),,[$*])'
+	touch $@

@@ -1,0 +1,1 @@
+"""Benchmarks: speed beside the peers, and scaling with the number of workers."""

@@ -1,0 +1,144 @@
+"""From trainings on several numbers of workers to figures, a projection and a recommendation."""
+
+import math
+import statistics
+from dataclasses import dataclass
+from typing import Any
+
+from senone.jobs.report.training import ACTIVITIES, wall_seconds
+from senone.jobs.training import TrainConfig
+from senone.trainer.run.folder import Record
+from senone.trainer.run.plan import Plan
+from senone.trainer.run.recipe import Recipe, derive_recipe
+
+Row = dict[str, Any]
+LOSS_TOLERANCE = 0.02  # relative to the fewest workers' dev loss
+LEAST_EFFICIENCY = 0.5
+SUMS = ("seconds", *(f"{activity}_seconds" for activity in ACTIVITIES))
+
+
+@dataclass(frozen=True)
+class Point:
+    """One merge rule on one number of workers, with a run for each repeat."""
+
+    merge: str
+    workers: int
+    config: TrainConfig
+    runs: list[Record]
+
+    def total(self, key: str) -> float:
+        """Over a run's epochs, as the mean of the repeats."""
+        return statistics.mean(sum(line[key] for line in r.progress.metrics) for r in self.runs)
+
+    @property
+    def speeds(self) -> list[float]:
+        lines = (run.progress.metrics for run in self.runs)
+        return [sum(e["frames"] for e in run) / sum(e["seconds"] for e in run) for run in lines]
+
+    @property
+    def losses(self) -> list[float]:
+        return [run.progress.best["dev_cross_entropy"] for run in self.runs]
+
+    def seconds_to(self, target: float) -> float | None:
+        """Until the end of the first epoch that reaches it, queueing aside, if all repeats do."""
+        times = []
+        for lines in (run.progress.metrics for run in self.runs):
+            reached = [line["epoch"] for line in lines if line["dev_cross_entropy"] <= target]
+            if not reached:
+                return None
+            times.append(sum(wall_seconds(e) - e["queueing_seconds"] for e in lines[: reached[0]]))
+        return float(statistics.mean(times))
+
+
+def _counts(recipe: Recipe) -> tuple[int, int]:
+    """An epoch's merges and commits."""
+    stretches = Plan(recipe, 1).stretches()
+    return sum(map(len, stretches)), len(stretches)
+
+
+class Projection:
+    """An epoch takes its computing, divided among the workers, and its merges and commits.
+
+    Computing is as fast as on the fewest workers. A merge's and a commit's cost come from the
+    next fewest, and the bytes that a worker sends grow with (N - 1) / N.
+    """
+
+    def __init__(self, points: list[Point], parameters: int, gpu: bool) -> None:
+        first, second = points[0], points[min(1, len(points) - 1)]
+        self.fitted = {first.workers, second.workers}
+        self.parameters, self.gpu = parameters, gpu
+        busy = first.total("computing_seconds") + first.total("loading_seconds")
+        self.worker_speed = first.total("frames") / busy / first.workers
+        recipe = second.runs[0].recipe
+        merges, commits = (n * second.total("frames") / recipe.frames for n in _counts(recipe))
+        merging = second.total("merging_seconds") + second.total("waiting_seconds")
+        rest = second.total("seconds") - merging
+        rest -= second.total("computing_seconds") + second.total("loading_seconds")
+        self.merge_seconds = merging / merges / max(1 - 1 / second.workers, 0.5)
+        self.commit_seconds = max(rest, 0) / commits
+
+    def speed(self, config: TrainConfig, workers: int, frames: int) -> float:
+        recipe = derive_recipe(config, workers, frames, self.parameters, self.gpu, spectra=True)
+        merges, commits = _counts(recipe)
+        seconds = frames / workers / self.worker_speed + commits * self.commit_seconds
+        return frames / (seconds + merges * self.merge_seconds * (1 - 1 / workers))
+
+
+def tabulate(points: list[Point], projection: Projection, target: float) -> list[Row]:
+    """The first point is the baseline."""
+    base, rows = points[0], []
+    for point in points:
+        speed, lines = statistics.mean(point.speeds), point.runs[0].progress.metrics
+        speedup = speed / statistics.mean(base.speeds)
+        held = point.total("seconds") + point.total("validating_seconds")
+        projected = projection.speed(point.config, point.workers, point.runs[0].recipe.frames)
+        rows.append(
+            {
+                "merge": point.merge,
+                "workers": point.workers,
+                "frames_per_second": speed,
+                "frames_per_second_spread": max(point.speeds) - min(point.speeds),
+                "speedup": speedup,
+                "efficiency": speedup * base.workers / point.workers,
+                "dev_cross_entropy": statistics.mean(point.losses),
+                "dev_cross_entropy_spread": max(point.losses) - min(point.losses),
+                "seconds_to_target": point.seconds_to(target),
+                "device_hours": held * point.workers / 3600,
+                **{key: point.total(key) for key in SUMS},
+                "shared_cores": any(line["shared_cores"] for line in lines),
+                "projected_frames_per_second": projected,
+                "projection_fitted_here": point.merge == base.merge
+                and point.workers in projection.fitted,
+            }
+        )
+    return rows
+
+
+def recommend(rows: list[Row]) -> str:
+    base = rows[0]
+    limit = base["dev_cross_entropy"] * (1 + LOSS_TOLERANCE)
+    sound = (
+        r for r in rows if r["dev_cross_entropy"] <= limit and r["efficiency"] >= LEAST_EFFICIENCY
+    )
+    best = max(sound, key=lambda row: float(row["speedup"]))
+    loss = best["dev_cross_entropy"] - base["dev_cross_entropy"]
+    why = f"it trains {best['speedup']:.1f} times as fast, and dev loss moves by {loss:+.3f} nats"
+    if best is base:
+        why = (
+            f"no other point was quicker while keeping dev loss within {LOSS_TOLERANCE:.0%} "
+            f"and efficiency above {LEAST_EFFICIENCY:.0%}"
+        )
+    return f"Use cluster.workers={best['workers']} with merge={best['merge']}: {why}."
+
+
+def project(projection: Projection, config: TrainConfig, frames: int, most: int) -> list[Row]:
+    counts = sorted({5, *(2**power for power in range(int(math.log2(most)) + 1))})
+    speeds = {workers: projection.speed(config, workers, frames) for workers in counts}
+    return [
+        {
+            "workers": workers,
+            "frames_per_second": speed,
+            "hours": config.epochs * frames / speed / 3600,
+        }
+        for workers, speed in speeds.items()
+    ]

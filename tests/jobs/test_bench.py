@@ -1,0 +1,53 @@
+"""That the benchmarks run and add up. Nothing here asserts a speed."""
+
+import csv
+import json
+import shutil
+
+import pytest
+
+from senone.jobs.bench.scaling import recommend
+from tests.jobs.running import senone
+
+MODEL = "model.layers=1", "model.width=64"
+
+
+def test_scaling_trains_reports_and_resumes(tiny, tmp_path):
+    keys = f"data={tiny}", f"out={tmp_path}", "workers=[1,2]", "repeats=1", "epochs=1", *MODEL
+    first = senone("bench", "scaling", *keys, "cluster.gpus=0")
+    results = json.loads((tmp_path / "results.json").read_text())
+    one, two, _ = rows = results["rows"]
+    assert [(r["merge"], r["workers"]) for r in rows] == [("auto", 1), ("auto", 2), ("epoch", 2)]
+    metrics = json.loads((tmp_path / "runs/auto-2-seed0/metrics.jsonl").read_text())
+    assert two["dev_cross_entropy"] == metrics["dev_cross_entropy"]
+    assert two["efficiency"] == pytest.approx(
+        metrics["frames_per_second"] / one["frames_per_second"] / 2
+    )
+    assert results["projection"][-1]["workers"] == 64
+    assert len(list(csv.DictReader((tmp_path / "results.csv").read_text().splitlines()))) == 3
+    assert "a projection, not a measurement" in (tmp_path / "report.html").read_text()
+    again = senone("bench", "scaling", *keys, "cluster.gpus=0")
+    assert again.stdout == first.stdout and "Epoch" not in again.stderr
+
+
+def test_the_recommendation_gives_up_neither_accuracy_nor_efficiency():
+    points = [(1, 1.0, 2.0), (4, 3.5, 2.01), (8, 7.0, 2.3), (16, 7.5, 2.0)]
+    rows = [
+        {
+            "merge": "auto",
+            "workers": n,
+            "speedup": s,
+            "efficiency": s / n,
+            "dev_cross_entropy": loss,
+        }
+        for n, s, loss in points
+    ]
+    assert recommend(rows).startswith("Use cluster.workers=4 with merge=auto: it trains 3.5 times")
+
+
+def test_speed_measures_senone_and_each_peer(tmp_path):
+    keys = "states=50", "seconds=0.01", "repeats=1", "compile=false", *MODEL
+    senone("bench", "speed", f"out={tmp_path}", *keys)
+    names = {row["what"] for row in json.loads((tmp_path / "results.json").read_text())["rows"]}
+    assert names >= {"Senone train, optimizer=natural", "Matrix products alone", "PyTorch, float32"}
+    assert ("Kaldi nnet3" in names) == bool(shutil.which("nnet3-train"))
