@@ -80,10 +80,13 @@ class Model:
             symbols=data.symbols,
         )
 
+    def has_states_of(self, other: "Model") -> bool:
+        return (self.states, self.symbols) == (other.states, other.symbols)
+
     def starting_from(self, trained: "Model") -> "Model":
         """This model with a trained one's layers; its output layer too, if the states match."""
         parameters, priors = self.parameters.copy(), self.priors
-        same_states = (self.states, self.symbols) == (trained.states, trained.symbols)
+        same_states = self.has_states_of(trained)
         ours = split_layers(parameters, self.shapes)
         theirs = split_layers(trained.parameters, trained.shapes)
         for targets, sources in zip(ours, theirs, strict=True):

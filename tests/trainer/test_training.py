@@ -238,7 +238,8 @@ def test_fine_tuning_keeps_what_fits(tiny, tmp_path, reference, states):
         synthetic=SyntheticConfig(0.02, 1),
     )
     frozen = OptimizerConfig(rate=1e-12, weight_decay=0)
-    train(data, tmp_path / "run", init=str(reference), epochs=1, optimizer=frozen)
+    done = train(data, tmp_path / "run", init=str(reference), epochs=1, optimizer=frozen)
+    assert done.progress.rate_factor == (0.1 if states == 20 else 1)
     old, new = Model.load(reference), Model.load(tmp_path / "run")
     kept = len(old.parameters) if states == 20 else 200 * 32 + 32 * 32
     np.testing.assert_allclose(new.parameters[:kept], old.parameters[:kept], atol=1e-6)

@@ -34,7 +34,7 @@ def split_evenly(whole: range, most: int) -> list[range]:
 class Plan:
     recipe: Recipe
     epochs: int
-    rate_factor: float = 1.0  # what newbob and rollbacks have left of the rate
+    rate_factor: float = 1.0  # what fine-tuning, newbob and rollbacks have left of the rate
 
     @property
     def steps(self) -> int:

@@ -16,6 +16,7 @@ from senone.trainer.run.progress import Progress
 from senone.trainer.run.recipe import derive_recipe
 from senone.trainer.tensors import save_tensors
 
+FINE_TUNING_FACTOR = 0.1  # at the full rate, weight decay would wipe the old model out in an epoch
 SAMPLE_PARTS = 32  # each read comes with its whole block
 LIKENESS = 0.5  # a correlation
 LEAST_BINS = 20
@@ -75,8 +76,10 @@ def prepare(config: TrainingConfig, workers: int, gpu: bool) -> Start:
     require(not folder.model.exists(), f"{folder.path} already holds a model: choose another run=.")
     counts = train.shards.index.state_counts - (0 if dev_path else _state_counts(dev))
     model = Model.create(config.model, train.shards.manifest, counts, config.seed)
+    kept_output = False
     if init:
-        model = model.starting_from(_initial(init, config, data))
+        trained = _initial(init, config, data)
+        model, kept_output = model.starting_from(trained), model.has_states_of(trained)
     if dev_path:
         model.open_shards(dev_path, labelled=True)
     replicas = config.replicas or workers
@@ -84,7 +87,8 @@ def prepare(config: TrainingConfig, workers: int, gpu: bool) -> Start:
     require(not config.warp or len(model.mean) > 1, "warp= needs at least two values a frame.")
     size = len(model.parameters)
     recipe = derive_recipe(config, replicas, train.frames, size, gpu, _are_spectra(train))
-    return Start(folder, data, Record(recipe, inputs, Progress(config.epochs, "")), model)
+    progress = Progress(config.epochs, "", rate_factor=FINE_TUNING_FACTOR if kept_output else 1.0)
+    return Start(folder, data, Record(recipe, inputs, progress), model)
 
 
 def _are_spectra(selection: Selection) -> bool:
