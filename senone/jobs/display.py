@@ -26,13 +26,15 @@ def progress_display(epoch_frames: int, epochs: int) -> Iterator[Watcher]:
 
     def watch(frames: int, loss: float | None) -> None:
         nonlocal logged
+        if loss is None:  # between stretches, or before the first step
+            return
         now = time.monotonic()
         if samples and frames < samples[-1][1]:  # back at the last commit
             samples.clear()
         if not samples or frames != samples[-1][1]:
             samples.append((now, frames))
         (first_time, first_frames), (last_time, _) = samples[0], samples[-1]
-        if loss is None or frames == first_frames:
+        if frames == first_frames:
             return
         speed = (frames - first_frames) / (last_time - first_time)
         text = (

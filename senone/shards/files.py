@@ -4,6 +4,7 @@ import fcntl
 import json
 import os
 import secrets
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import is_dataclass
@@ -13,6 +14,7 @@ from typing import Any, TextIO, TypeVar, get_type_hints
 from senone.shards.errors import SenoneError, require
 
 Stored = TypeVar("Stored")
+LOCK_TRIES = 10  # someone who only asks whether a lock is held holds it for a moment
 
 
 @contextmanager
@@ -40,14 +42,18 @@ def _sync(path: Path) -> None:
 def exclusively(path: Path, taken: str) -> Iterator[TextIO]:
     """Hold a lock, which the system frees when its holder dies; or fail, saying `taken`."""
     with path.open("a+") as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise SenoneError(taken) from None
-        except OSError as error:
-            raise SenoneError(
-                f"{path} cannot be locked ({error.strerror}): use a file system that has flock."
-            ) from error
+        for _ in range(LOCK_TRIES):
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            except BlockingIOError:
+                time.sleep(0.05)
+            except OSError as error:
+                raise SenoneError(
+                    f"{path} cannot be locked ({error.strerror}): use a file system that has flock."
+                ) from error
+        else:
+            raise SenoneError(taken)
         yield file
 
 

@@ -17,7 +17,8 @@ MODEL_FILE = "model.safetensors"
 UNSEEN_LOG_PRIOR = 10.0  # puts an unseen state's score under the best seen state's in any frame
 UNSEEN_COUNT = 0.01  # what an unseen state's bias starts from
 NORM_EPSILON = 1e-5
-SPREAD_RATIO, SPREAD_FRAMES = 4, 3000  # features this unlike the model's, over so many, are others
+# Stored features have no settings to compare, but cepstra vary quite unlike filterbanks.
+SPREAD_RATIO, SPREAD_FRAMES = 6, 3000
 LEAST_DEVIATION = 1e-4
 Vector = TypeVar("Vector", bound=Any)
 
@@ -116,12 +117,13 @@ class Model:
             not changes,
             f"{folder} has other features than the model's, which need {' '.join(changes)}.",
         )
-        if "kind" in theirs.keys() - ours.keys() and shards.manifest.frames >= SPREAD_FRAMES:
+        if "kind" not in ours.keys() & theirs and shards.manifest.frames >= SPREAD_FRAMES:
             spreads = np.maximum(shards.manifest.deviation, LEAST_DEVIATION) * self.scale
             require(
-                spreads.min() > 1 / SPREAD_RATIO and spreads.max() < SPREAD_RATIO,
-                "The model was trained on ready-made features, and these from audio vary quite "
-                "otherwise. Set the features.* keys to how the model's were computed.",
+                spreads.max() < SPREAD_RATIO * spreads.min(),
+                f"The features in {folder} are of another kind than the model's: beside those, "
+                f"column {spreads.argmax()} varies {spreads.max():.2g} times as much and column "
+                f"{spreads.argmin()} {spreads.min():.2g} times. Compute them in the same way.",
             )
         if labelled:
             shards.require_labels()

@@ -269,6 +269,10 @@ def test_a_dev_set_with_other_names_or_features_is_refused(data, tmp_path):
     for name, message in {"ids": "symbols=", "mfcc": "features.kind=fbank"}.items():
         with pytest.raises(SenoneError, match=message):
             train(tmp_path / "train", tmp_path / "run", dev=str(tmp_path / name))
+    shard(tmp_path / "stored", data=ctm.parent, labels=ctm)
+    coordinator(tmp_path / "stored", tmp_path / "alike", dev=str(tmp_path / "train"))
+    with pytest.raises(SenoneError, match="another kind than the model's"):
+        train(tmp_path / "stored", tmp_path / "run", dev=str(tmp_path / "mfcc"))
     warps = [
         coordinator(tmp_path / n, tmp_path / f"{n}-run").record.recipe.warp
         for n in ("train", "mfcc")
