@@ -1,5 +1,6 @@
 """Files that are whole or absent, and that say which format they are in."""
 
+import errno
 import fcntl
 import json
 import os
@@ -26,6 +27,11 @@ def published(path: Path) -> Iterator[Path]:
         _sync(draft)
         draft.replace(path)
         _sync(path.parent)
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        cure = "Make room, then give the same command. This was being written"
+        raise OSError(error.errno, f"{os.strerror(error.errno)}. {cure}", str(path)) from error
     finally:
         draft.unlink(missing_ok=True)
 

@@ -23,7 +23,7 @@ def scaling_page(rows: list[Row], projected: list[Row], facts: dict[str, Any]) -
         "core, whose speed says little about a cluster."
     )
     projection = (
-        f"This is a projection, not a measurement: {facts['epochs']} epochs over "
+        f"This is a projection, not a measurement: epochs={facts['epochs']} over "
         f"{facts['hours']:g} hours of speech on workers like these, from the measured cost of a "
         "frame, a merge and a commit. It says nothing of accuracy. The published reference, 320 "
         "hours on 5 GPUs in about 8 hours, comes from other hardware and another recipe."
