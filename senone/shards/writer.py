@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from senone.shards.errors import SenoneError
 from senone.shards.files import published
 from senone.shards.index import open_hdf5, pack_names
-from senone.shards.labels.spool import read_spooled
+from senone.shards.labels.spool import Place, read_spooled
 from senone.shards.utterance import Floats, Labels, Utterance
 
 CHUNK_FRAMES = 4096
@@ -29,7 +29,7 @@ class ShardTask:
     path: Path
     utterances: list[Utterance]
     spool: Path
-    places: list[tuple[int, int]] | None  # of each utterance's labels in the spool
+    places: list[Place] | None
     gap: int | None  # the label for frames after the last one, where labels are intervals
 
 
@@ -54,12 +54,10 @@ def write_shard(task: ShardTask, beat: Callable[[], None] = lambda: None) -> Non
 
 
 def _stamp(task: ShardTask) -> str:
-    digest = hashlib.sha256(repr((task.utterances, task.gap)).encode())
+    digest = hashlib.sha256(repr((task.utterances, task.places, task.gap)).encode())
     for path in sorted({path for u in task.utterances for path in u.source.files}):
         status = path.stat()
         digest.update(repr((status.st_size, status.st_mtime_ns, status.st_ctime_ns)).encode())
-    for place in task.places or []:
-        digest.update(repr(checksum(read_spooled(task.spool, place))).encode())
     return digest.hexdigest()
 
 

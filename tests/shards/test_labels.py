@@ -1,4 +1,5 @@
 import gzip
+import io
 from itertools import groupby
 
 import kaldi_native_io
@@ -12,6 +13,7 @@ from senone.shards.labels import timed, timit
 from senone.shards.labels.reading import LabelConfig, read_labels
 from senone.shards.labels.vectors import read_vectors
 from senone.shards.sources.corpus import Corpus
+from senone.shards.sources.kaldi import read_key
 from senone.shards.utterance import Utterance
 from tests.shards.corpora import assert_same, contents, shard, write_directory
 
@@ -69,6 +71,15 @@ def test_vectors_round_trip_and_a_cut_is_noticed(tmp_path, written, form):
             source.write_bytes(source.read_bytes()[:-3])
             with pytest.raises(SenoneError, match="truncated"):
                 list(read_vectors(source))
+
+
+@pytest.mark.parametrize("size", [3, 4, 5, 7, 4096])
+def test_keys_are_found_wherever_a_buffer_ends(size):
+    stream = io.BufferedReader(
+        io.BytesIO("\ufeff\n \nfirst\t1\r\n\nbare\n화자 2\n\n".encode()), size
+    )
+    rows = [(key, stream.readline().strip()) for key in iter(lambda: read_key(stream, "a"), "")]
+    assert rows == [("first", b"1"), ("bare", b""), ("화자", b"2")]
 
 
 def textgrid(rows):

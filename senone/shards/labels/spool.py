@@ -1,5 +1,6 @@
 """Checks a corpus's labels and spools them to one file, where each worker finds its own."""
 
+import zlib
 from collections.abc import Iterable, Set
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,9 +12,18 @@ from senone.shards.labels.reading import MAX_STATES
 from senone.shards.utterance import Labels
 
 
+@dataclass(frozen=True, slots=True)
+class Place:
+    """Where one utterance's labels are in the spool."""
+
+    offset: int
+    length: int
+    checksum: int
+
+
 @dataclass(frozen=True)
 class Spool:
-    places: dict[str, tuple[int, int]]  # each utterance's byte offset and length
+    places: dict[str, Place]
     states: int
     unused: list[str]  # keys that have labels and no features
 
@@ -22,7 +32,7 @@ def spool_labels(
     labels: Iterable[tuple[str, Labels]], keys: Set[str], states: int | None, name: str, path: Path
 ) -> Spool:
     """`states` is the stated count, if any; `name` is the labels' source, for messages."""
-    places: dict[str, tuple[int, int]] = {}
+    places: dict[str, Place] = {}
     unused: list[str] = []
     largest, limit = 0, states or MAX_STATES
     with path.open("wb") as file:
@@ -37,7 +47,7 @@ def spool_labels(
                 )
             largest = max(largest, most)
             if key in keys:
-                places[key] = file.tell(), len(values)
+                places[key] = Place(file.tell(), len(values), zlib.crc32(values.data))
                 file.write(values.tobytes())
             else:
                 unused.append(key)
@@ -49,5 +59,5 @@ def spool_labels(
     return Spool(places, states or largest + 1, unused)
 
 
-def read_spooled(path: Path, place: tuple[int, int]) -> Labels:
-    return np.fromfile(path, np.int32, offset=place[0], count=place[1])
+def read_spooled(path: Path, place: Place) -> Labels:
+    return np.fromfile(path, np.int32, offset=place.offset, count=place.length)

@@ -4,7 +4,6 @@ kaldi-native-io decodes them. It only warns at a truncated archive and believes 
 so finding them and checking their sizes is done here.
 """
 
-import codecs
 import os
 import re
 import struct
@@ -21,6 +20,8 @@ from senone.shards.utterance import Floats
 
 LOCATION = re.compile(r"(?P<file>.+?)(?::(?P<offset>\d{1,18}))?(?P<ranges>\[[\d:,]*\])?")
 TABLE_PREFIX = re.compile(r"^(?:[a-z]+,)*(ark|scp)(?:,[a-z]+)*:")
+KEY_REST = re.compile(rb"(\S*)([ \t]?)")  # where the last read ended within it
+KEY_START = re.compile(rb"(?:\xef\xbb\xbf)?\s*" + KEY_REST.pattern)
 MAX_KEY_BYTES = 1024
 # Each kind's header after its name, then its bytes for each value and for each column.
 KINDS = {
@@ -117,18 +118,14 @@ def list_archive(path: Path, name: Path) -> Iterator[tuple[str, Matrix]]:
 
 def read_key(stream: BufferedReader, path: Path) -> str:
     """The next key of an archive, or '' at its end."""
-    key = bytearray()
-    while byte := stream.peek(1)[:1]:
-        if key and byte in b"\r\n":
-            break
-        stream.read(1)
-        if not byte.isspace():
-            key += byte
-            require(len(key) <= MAX_KEY_BYTES, f"{path} is not a Kaldi archive: no key is found.")
-        elif key:
-            break
-        if key == codecs.BOM_UTF8:
-            key.clear()
-    else:
-        require(not key, f"{path} is truncated: it ends within a key. Write it again.")
-    return key.decode()
+    key = b""
+    while ahead := stream.peek(1):
+        found = (KEY_REST if key else KEY_START).match(ahead)
+        assert found is not None  # both match nothing too
+        key += found[1]
+        stream.read(found.end())
+        require(len(key) <= MAX_KEY_BYTES, f"{path} is not a Kaldi archive: no key is found.")
+        if found[2] or found.end() < len(ahead):
+            return key.decode()
+    require(not key, f"{path} is truncated: it ends within a key. Write it again.")
+    return ""
