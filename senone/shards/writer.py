@@ -20,7 +20,7 @@ from senone.shards.labels.spool import Place, read_spooled
 from senone.shards.utterance import Floats, Labels, Utterance
 
 CHUNK_FRAMES = 4096
-BUFFER_FRAMES = 16 * CHUNK_FRAMES
+BUFFER_FRAMES = 4 * CHUNK_FRAMES
 LENGTH_TOLERANCE = 2  # frames; front ends differ by this much at an utterance's edges
 
 
@@ -86,6 +86,7 @@ class _Shard:
         self.checksums: list[tuple[int, int]] = []
         self.sums: list[NDArray[np.float64]] = []  # of each bin and of its square
         self.pending: dict[str, list[NDArray[Any]]] = {"features": [], "labels": []}
+        self.datasets: dict[str, h5py.Dataset] = {}
         self.written = 0
         self.dropped: list[tuple[str, str, str]] = []
         self.trimmed = self.padded = 0
@@ -122,13 +123,18 @@ class _Shard:
                 continue
             rows = np.concatenate(parts)
             parts.clear()
-            if name not in self.file:
+            if name not in self.datasets:
                 row = rows.shape[1:]
-                self.file.create_dataset(
-                    name, (0, *row), rows.dtype, maxshape=(None, *row), chunks=(CHUNK_FRAMES, *row)
+                self.datasets[name] = self.file.create_dataset(
+                    name,
+                    (0, *row),
+                    rows.dtype,
+                    maxshape=(None, *row),
+                    chunks=(CHUNK_FRAMES, *row),
+                    fill_time="never",
                 )
-            self.file[name].resize(self.offsets[-1], axis=0)
-            self.file[name][self.written :] = rows
+            self.datasets[name].resize(self.offsets[-1], axis=0)
+            self.datasets[name][self.written :] = rows
         self.written = self.offsets[-1]
 
     def finish(self) -> None:
