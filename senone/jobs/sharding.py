@@ -28,8 +28,7 @@ def shard_on(
 
 def _locally(cluster: ClusterConfig, tasks: list[ShardTask]) -> None:
     """Forked processes are at work in milliseconds, where Dask's would take seconds."""
-    # One more than the cores, as each spends a fifth of its time waiting for the disk.
-    count = min(cluster.workers or len(os.sched_getaffinity(0)) + 1, len(tasks))
+    count = min(cluster.workers or len(os.sched_getaffinity(0)), len(tasks))
     pool = ProcessPoolExecutor(count, multiprocessing.get_context("fork"), _follow_parent)
     try:
         list(pool.map(write_shard, tasks))
