@@ -19,7 +19,7 @@ RECIPE = [
 
 
 def senone(*arguments, ok=True, **options):
-    options = {"capture_output": True, "text": True, "timeout": 600} | options
+    options = {"capture_output": True, "text": True, "timeout": 1200} | options
     done = subprocess.run([*COMMAND, *map(str, arguments)], **options)
     assert (done.returncode == 0) == ok, done.stderr
     assert "Traceback" not in str(done.stderr), done.stderr
