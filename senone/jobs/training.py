@@ -89,11 +89,11 @@ def _coordinate(start: Start, cluster: ClusterConfig, deadline: float) -> None:
 
 
 def _describe(recipe: Recipe, cluster: ClusterConfig) -> str:
-    stretches = Plan(recipe, 1).stretches()
+    merges, commits = Plan(recipe, 1).counts()
     device = "a GPU" if cluster.gpus else f"the CPU with cluster.threads={cluster.threads or 1}"
     return (
         f"Replicas: {recipe.replicas}. Workers: {cluster.workers}, each on {device}.\n"
         f"Each epoch: frames {recipe.frames:,}, minibatch {recipe.minibatch}, "
-        f"merges {sum(map(len, stretches))} (momentum {recipe.momentum:.2f}), "
-        f"commits {len(stretches)}. Peak rate {recipe.optimizer.rate * recipe.rate_gain:.2g}."
+        f"merges {merges} (momentum {recipe.momentum:.2f}), "
+        f"commits {commits}. Peak rate {recipe.optimizer.rate * recipe.rate_gain:.2g}."
     )

@@ -9,7 +9,7 @@ from senone.jobs.report.training import ACTIVITIES, wall_seconds
 from senone.jobs.training import TrainConfig
 from senone.trainer.run.folder import Record
 from senone.trainer.run.plan import Plan
-from senone.trainer.run.recipe import Recipe, derive_recipe
+from senone.trainer.run.recipe import derive_recipe
 
 Row = dict[str, Any]
 LOSS_TOLERANCE = 0.02  # relative to the fewest workers' dev loss
@@ -50,12 +50,6 @@ class Point:
         return float(statistics.mean(times))
 
 
-def _counts(recipe: Recipe) -> tuple[int, int]:
-    """An epoch's merges and commits."""
-    stretches = Plan(recipe, 1).stretches()
-    return sum(map(len, stretches)), len(stretches)
-
-
 class Projection:
     """An epoch takes its computing, divided among the workers, and its merges and commits.
 
@@ -70,7 +64,9 @@ class Projection:
         busy = first.total("computing_seconds") + first.total("loading_seconds")
         self.worker_speed = first.total("frames") / busy / first.workers
         recipe = second.runs[0].recipe
-        merges, commits = (n * second.total("frames") / recipe.frames for n in _counts(recipe))
+        merges, commits = (
+            n * second.total("frames") / recipe.frames for n in Plan(recipe, 1).counts()
+        )
         merging = second.total("merging_seconds") + second.total("waiting_seconds")
         rest = second.total("seconds") - merging
         rest -= second.total("computing_seconds") + second.total("loading_seconds")
@@ -79,7 +75,7 @@ class Projection:
 
     def speed(self, config: TrainConfig, workers: int, frames: int) -> float:
         recipe = derive_recipe(config, workers, frames, self.parameters, self.gpu, spectra=True)
-        merges, commits = _counts(recipe)
+        merges, commits = Plan(recipe, 1).counts()
         seconds = frames / workers / self.worker_speed + commits * self.commit_seconds
         return frames / (seconds + merges * self.merge_seconds * (1 - 1 / workers))
 

@@ -47,6 +47,11 @@ class Plan:
         most = self.recipe.commit_steps // self.recipe.merge_steps
         return [rounds[part.start : part.stop] for part in split_evenly(range(len(rounds)), most)]
 
+    def counts(self) -> tuple[int, int]:
+        """An epoch's merges and commits."""
+        stretches = self.stretches()
+        return sum(map(len, stretches)), len(stretches)
+
     def windows(self) -> list[range]:
         """An epoch's steps, by the window whose frames they take."""
         least, most = WINDOW_FRAMES
