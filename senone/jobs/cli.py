@@ -30,6 +30,25 @@ COMMANDS = {
         "forward": ("forward", "run=RUN data=DATA out=ark:FILE", "write the network's outputs"),
         "export": ("export", "run=RUN out=FILE.onnx", "write the model as ONNX"),
     },
+    "Recognition": {
+        "build": ("build", "data=DATA dev=DATA lexicon=FILE run=RUN", "build a recogniser"),
+        "decode": ("decode", "run=RUN data=DATA lm=ARPA out=HYP", "recognise speech"),
+        "align": ("align", "run=RUN data=DATA out=FOLDER", "time words, phones and states"),
+        "score": ("score", "ref=TEXT hyp=HYP", "print error rates"),
+    },
+    "Language": {
+        "vocabulary": ("vocabulary", "text=FILE size=N run=RUN", "grow units from characters"),
+        "segment": ("segment", "run=RUN text=FILE", "split text into units, or join it"),
+        "lm": ("lm", "text=FILE dev=FILE run=RUN", "train an n-gram and an LSTM"),
+        "perplexity": ("perplexity", "run=RUN text=FILE", "print their perplexities"),
+        "rescore": ("rescore", "run=RUN nbest=FILE dev=FILE ... out=HYP", "reorder N-best lists"),
+        "g2p": ("g2p", "lexicon=FILE run=RUN", "train letter-to-sound"),
+        "pronounce": ("pronounce", "run=RUN words=FILE", "print lexicon lines"),
+    },
+    "Research": {
+        "detect": ("detect", "data=DATA labels=PHONES ... run=RUN", "recognise phones by features"),
+        "ssm": ("ssm", "data=DATA dev=DATA run=RUN", "fit a nonlinear state-space model"),
+    },
     "Benchmarks": {
         "bench speed": ("speed", "out=FOLDER", "time training beside PyTorch and Kaldi"),
         "bench scaling": (
@@ -48,7 +67,7 @@ def usage() -> str:
     lines = ["Senone trains hybrid HMM/DNN acoustic models.", "", "senone COMMAND [KEY=VALUE ...]"]
     for group, commands in COMMANDS.items():
         lines += ["", f"{group}:"]
-        lines += [f"  {name:15}{keys:39}{summary}" for name, (_, keys, summary) in commands.items()]
+        lines += [f"  {name:15}{keys:41}{summary}" for name, (_, keys, summary) in commands.items()]
     return "\n".join([*lines, "", "'senone COMMAND --help' lists a command's keys."])
 
 
@@ -74,7 +93,7 @@ def _dispatch(name: str, arguments: list[str]) -> None:
 
     module, keys, summary = ALL_COMMANDS[name]
     command = importlib.import_module(f"senone.jobs.commands.{module}")
-    launch(module, f"senone {name} {keys}: {summary}", command.Config, command.main, arguments)
+    launch(module, f"senone {name} {keys}: {summary}", command, arguments)
 
 
 class _Stderr(logging.Handler):

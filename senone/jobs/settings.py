@@ -4,9 +4,9 @@ import os
 import re
 import sys
 import tempfile
-from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import is_dataclass, replace
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import hydra
@@ -45,9 +45,11 @@ def _writable(node: DictConfig) -> DictConfig:
     return node
 
 
-def _register(name: str, title: str, schema: type, sweep_folder: str) -> None:
+def _register(name: str, title: str, command: ModuleType, sweep_folder: str) -> None:
+    """A command's own `GROUPS` replace the usual choices. None leaves the schema's values."""
+    schema, usual = command.Config, GROUPS | getattr(command, "GROUPS", {})
     keys = dict(key_types(schema))
-    groups = {group: choice for group, choice in GROUPS.items() if group in keys}
+    groups = {group: choice for group, choice in usual.items() if is_dataclass(keys.get(group))}
     choices = "".join(
         f"{group}={'|'.join(sorted(path.stem for path in (CONFIGS / group).glob('*.yaml')))}\n"
         for group in groups
@@ -87,11 +89,9 @@ def _own_folder(config: Any, overrides: list[str]) -> Any:
     return replace(config, run=os.path.join(config.run, re.sub(r"[^\w.,=+-]+", "_", name)))
 
 
-def launch(
-    name: str, title: str, schema: type, command: Callable[[Any], None], arguments: list[str]
-) -> None:
+def launch(name: str, title: str, command: ModuleType, arguments: list[str]) -> None:
     sweep = "-m" in arguments or "--multirun" in arguments
-    arguments = [for_hydra(argument, schema, sweep) for argument in arguments]
+    arguments = [for_hydra(argument, command.Config, sweep) for argument in arguments]
     overrides = [argument for argument in arguments if re.match(r"[+~]*[\w./]+=", argument)]
     # Flags go first, because argparse takes one unbroken list of overrides.
     flags = [argument for argument in arguments if argument not in overrides]
@@ -101,13 +101,13 @@ def launch(
             missing = ", ".join(f"{key}=" for key in sorted(OmegaConf.missing_keys(composed)))
             require(not missing, f"This command needs {missing}.\n{title}")
             config = OmegaConf.to_object(composed)
-            command(_own_folder(config, overrides) if sweep else config)
+            command.main(_own_folder(config, overrides) if sweep else config)
         except (SenoneError, OSError, OmegaConfBaseException) as error:
             raise _Failure(str(error).partition("\n    full_key")[0]) from error
 
     os.environ["HYDRA_FULL_ERROR"] = "1"  # so that errors reach us rather than the terminal
     with tempfile.TemporaryDirectory() as sweep_folder:
-        _register(name, title, schema, sweep_folder)
+        _register(name, title, command, sweep_folder)
         sys.argv = [f"senone {name}", *flags, *overrides]
         try:
             hydra.main("pkg://senone.configs", name, version_base="1.3")(task)()

@@ -7,26 +7,57 @@ import threading
 import time
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
-from dataclasses import replace
+from dataclasses import fields, replace
 from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from senone.jobs.cluster.config import ClusterConfig
-from senone.shards.build import ShardConfig, build_shards
-from senone.shards.errors import SenoneError
-from senone.shards.manifest import Manifest
+from senone.shards.build import ShardConfig, WriteAll, build_shards
+from senone.shards.errors import SenoneError, require
+from senone.shards.manifest import MANIFEST, Manifest
+from senone.shards.reader import Shards
+from senone.shards.sources.corpus import CorpusConfig
 from senone.shards.sources.features import FeatureConfig
 from senone.shards.writer import ShardTask, write_shard
+from senone.trainer.model import Model
 from senone.trainer.run.tasks import Host
 
-
-def shard_on(
-    cluster: ClusterConfig, config: ShardConfig, usual: FeatureConfig | None = None
-) -> Manifest:
-    write_all = partial(_locally if cluster.name == "local" else _in_jobs, cluster)
-    return build_shards(config, write_all, usual)
+if TYPE_CHECKING:
+    from senone.jobs.cluster.pool import Pool
 
 
-def _locally(cluster: ClusterConfig, tasks: list[ShardTask]) -> None:
+def shard_on(cluster: ClusterConfig, config: ShardConfig) -> Manifest:
+    write_all = partial(write_locally if cluster.name == "local" else _in_jobs, cluster)
+    return build_shards(config, write_all)
+
+
+def shard_config(corpus: CorpusConfig, **keys: Any) -> ShardConfig:
+    """From a command's own keys for reading a corpus."""
+    return ShardConfig(
+        **{key.name: getattr(corpus, key.name) for key in fields(CorpusConfig)} | keys
+    )
+
+
+def shards_for(
+    model: Model, corpus: CorpusConfig, scratch: Path, write_all: WriteAll, max_dropped: float
+) -> Shards:
+    """Other data is sharded first, as speakers' means need a pass of their own anyway."""
+    if (Path(corpus.data) / MANIFEST).exists():
+        return model.open_shards(Path(corpus.data).resolve())
+    usual = FeatureConfig(**model.features) if corpus.features == FeatureConfig() else None
+    build_shards(shard_config(corpus, out=str(scratch), max_dropped=max_dropped), write_all, usual)
+    return model.open_shards(scratch)
+
+
+def text_of(data: str, given: str | None) -> Path:
+    path = Path(given) if given else Path(data, "text")
+    require(Path(data).exists() or given, f"{data} does not exist.")
+    require(path.exists(), f"There are no transcripts at {path}: text= or dev_text= names others.")
+    return path
+
+
+def write_locally(cluster: ClusterConfig, tasks: list[ShardTask]) -> None:
     """Forked processes are at work in milliseconds, where Dask's would take seconds."""
     count = min(cluster.workers or len(os.sched_getaffinity(0)), len(tasks))
     pool = ProcessPoolExecutor(count, multiprocessing.get_context("fork"), _follow_parent)
@@ -58,7 +89,11 @@ def _in_jobs(cluster: ClusterConfig, tasks: list[ShardTask]) -> None:
 
     cluster = replace(cluster, gpus=0, workers=min(cluster.workers or 1, len(tasks)))
     with open_pool(cluster, tasks[0].path.parent / "logs", torch=False) as pool:
-        pool.map(_write, tasks)
+        write_on(pool, tasks)
+
+
+def write_on(pool: "Pool", tasks: list[ShardTask]) -> None:
+    list(pool.map(_write, tasks))
 
 
 def _write(host: Host, task: ShardTask) -> None:

@@ -4,27 +4,29 @@ import logging
 import math
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
+from typing import Any
 
 import yaml
 
 from senone.jobs.cluster.config import ClusterConfig
 from senone.jobs.cluster.gpus import with_devices
-from senone.jobs.cluster.pool import open_pool
+from senone.jobs.cluster.pool import Pool, open_pool
 from senone.jobs.display import progress_display
 from senone.jobs.report.events import Events
 from senone.shards.errors import require
 from senone.shards.files import from_dict, write_text
 from senone.trainer.config import TrainingConfig
+from senone.trainer.run.advice import describe_merges
 from senone.trainer.run.coordinator import Coordinator
 from senone.trainer.run.folder import Record, RunFolder
-from senone.trainer.run.plan import Plan
 from senone.trainer.run.recipe import Recipe
 from senone.trainer.run.start import Start, prepare
 
 log = logging.getLogger(__name__)
+RESULT = "epoch", "frames_per_second", "dev_cross_entropy", "dev_accuracy"
 
 
 @dataclass(frozen=True)
@@ -61,39 +63,57 @@ def opened(config: TrainConfig, guard: Callable[[], None] = lambda: None) -> Ite
 
 def train(config: TrainConfig, deadline: float = math.inf) -> Record:
     """Train, or resume, to the end. `deadline` is on the monotonic clock."""
-    with opened(config) as start:
-        folder, record = start.folder, start.record
-        if not record.progress.finished:
-            folder.report.unlink(missing_ok=True)
-            _coordinate(start, with_devices(config.cluster), deadline)
-        if not folder.report.exists():
-            from senone.jobs.report.training import write_report  # Matplotlib is slow to import
-
-            write_report(folder, record)
-    return record
+    with opened(config) as start, ExitStack() as stack:
+        cluster, replicas = with_devices(config.cluster), start.record.recipe.replicas
+        cluster = replace(cluster, workers=min(cluster.workers or 1, replicas))
+        pool = open_pool(cluster, start.folder.logs, torch=True, deadline=deadline)
+        _finish(start, config, cluster, lambda: stack.enter_context(pool), stack.close)
+    return start.record
 
 
-def _coordinate(start: Start, cluster: ClusterConfig, deadline: float) -> None:
-    recipe, progress = start.record.recipe, start.record.progress
-    cluster = replace(cluster, workers=min(cluster.workers or 1, recipe.replicas))
-    log.info(_describe(recipe, cluster))
-    events = Events(start.folder.events)
-    with (
-        open_pool(cluster, start.folder.logs, torch=True, deadline=deadline) as pool,
-        progress_display(recipe.frames, progress.epochs) as watch,
-    ):
-        coordinator = Coordinator(start.folder, start.data, start.record, pool, watch)
-        while not progress.finished:
-            coordinator.advance()
-            events.update(progress.metrics)
+def train_with(config: TrainingConfig, cluster: ClusterConfig, pool: Callable[[], Pool]) -> None:
+    """One stage of a larger job, which holds the lock and the workers."""
+    start = prepare(config, cluster.workers or 1, bool(cluster.gpus)).committed()
+    save_config(TrainConfig(**vars(config), cluster=cluster))
+    _finish(start, config, cluster, pool, lambda: None)
+
+
+def _finish(
+    start: Start,
+    config: TrainingConfig,
+    cluster: ClusterConfig,
+    pool: Callable[[], Pool],
+    release: Callable[[], None],
+) -> None:
+    folder, recipe, progress = start.folder, start.record.recipe, start.record.progress
+    if not progress.finished:
+        folder.report.unlink(missing_ok=True)
+        log.info(_describe(recipe, cluster))
+        if recipe.replicas > 1:
+            log.info(describe_merges(config, recipe, start.parameters, bool(cluster.gpus)))
+        events, workers = Events(folder.events), pool()
+        with progress_display(recipe.frames, progress.epochs) as watch:
+            coordinator = Coordinator(folder, start.data, start.record, workers, watch)
+            while not progress.finished:
+                coordinator.advance()
+                events.update(progress.metrics)
+        release()
+    if not folder.report.exists():
+        from senone.jobs.report.training import write_report  # Matplotlib is slow to import
+
+        write_report(folder, start.record)
 
 
 def _describe(recipe: Recipe, cluster: ClusterConfig) -> str:
-    merges, commits = Plan(recipe, 1).counts()
     device = "a GPU" if cluster.gpus else f"the CPU with cluster.threads={cluster.threads or 1}"
     return (
         f"Replicas: {recipe.replicas}. Workers: {cluster.workers}, each on {device}.\n"
         f"Each epoch: frames {recipe.frames:,}, minibatch {recipe.minibatch}, "
-        f"merges {merges} (momentum {recipe.momentum:.2f}), "
-        f"commits {commits}. Peak rate {recipe.optimizer.rate * recipe.rate_gain:.2g}."
+        f"peak rate {recipe.optimizer.rate * recipe.rate_gain:.2g}."
     )
+
+
+def summary(folder: RunFolder) -> dict[str, Any]:
+    """A finished training's result."""
+    best = folder.load().progress.best
+    return {"model": str(folder.model), **{name: best[name] for name in RESULT}}

@@ -11,9 +11,11 @@ from senone.shards.errors import SenoneError, require, require_choice
 from senone.shards.files import exclusively, published, write_text
 from senone.shards.labels.reading import LabelConfig, LabelSet, read_labels
 from senone.shards.labels.spool import Spool, spool_labels
-from senone.shards.manifest import INDEX, MANIFEST, NORMALIZATIONS, Manifest, shard_name
+from senone.shards.manifest import DROPPED, INDEX, MANIFEST, NORMALIZATIONS, Manifest, shard_name
+from senone.shards.reader import Shards
 from senone.shards.sources.corpus import Corpus, CorpusConfig, read_corpus
 from senone.shards.sources.features import FeatureConfig
+from senone.shards.sources.stored import stored_corpus
 from senone.shards.sources.synthetic import STATES, SyntheticConfig, synthetic_corpus
 from senone.shards.summary import Summary
 from senone.shards.writer import ShardTask, write_shard
@@ -22,7 +24,7 @@ log = logging.getLogger(__name__)
 WriteAll = Callable[[list[ShardTask]], None]
 SHARD_UTTERANCES = 64, 1024  # least and most
 WANTED_SHARDS = 64
-SPOOL, DROPPED = "labels.spool", "dropped.txt"
+SPOOL = "labels.spool"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,11 +48,15 @@ def write_in_turn(tasks: list[ShardTask]) -> None:
 
 
 def build_shards(
-    config: ShardConfig, write_all: WriteAll = write_in_turn, usual: FeatureConfig | None = None
+    config: ShardConfig,
+    write_all: WriteAll = write_in_turn,
+    usual: FeatureConfig | None = None,
+    given: tuple[Corpus, LabelSet | None] | None = None,
 ) -> Manifest:
     """The work is done in a hidden draft, which an interruption leaves for the next try.
 
-    `usual` stands in for the `features` keys should the data turn out to be audio.
+    `usual` stands in for the `features` keys should the data turn out to be audio, and
+    `given` for what `data` and `labels` name.
     """
     out = Path(config.out).resolve()
     draft = out / ".partial"
@@ -67,7 +73,7 @@ def build_shards(
     draft.mkdir(parents=True, exist_ok=True)
     with exclusively(draft / "lock", f"Another 'senone shard' is writing {out}."):
         try:
-            manifest = _build(config, *_read(config, draft, usual), draft, write_all)
+            manifest = _build(config, *(given or _read(config, draft, usual)), draft, write_all)
         except SenoneError:
             shutil.rmtree(out if made else draft, ignore_errors=True)
             raise
@@ -80,7 +86,15 @@ def _read(
     config: ShardConfig, work: Path, usual: FeatureConfig | None
 ) -> tuple[Corpus, LabelSet | None]:
     if config.data != "synthetic":
-        corpus = read_corpus(config, work, usual)
+        stored = Path(config.data).resolve()
+        if (stored / MANIFEST).exists():
+            require(
+                stored != work.parent, "data= and out= are the same shards: choose another out=."
+            )
+            shards = Shards(stored)
+            corpus = stored_corpus(shards, range(len(shards.keys)))
+        else:
+            corpus = read_corpus(config, work, usual)
         return corpus, read_labels(config, corpus) if config.labels else None
     require(
         not Path(config.data).exists() or work.parent == Path(config.data).resolve(),

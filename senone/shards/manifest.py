@@ -10,6 +10,7 @@ from senone.shards.files import read_json, write_json
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
 INDEX = "index.h5"
+DROPPED = "dropped.txt"
 NORMALIZATIONS = ("speaker", "utterance", "none")
 
 

@@ -6,8 +6,9 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from io import TextIOWrapper
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, TextIO
 
 import numpy as np
 
@@ -64,6 +65,15 @@ def open_writer(specifier: str) -> Iterator[Writer]:
             yield lambda output: _write_htk(Path(name).expanduser(), output)
         else:
             raise SenoneError(f"out={specifier} is not one of: {FORMS}.")
+
+
+@contextmanager
+def text_output(name: str | Path) -> Iterator[TextIO]:
+    """Standard output for `-`. A file takes its name only once the block has ended well."""
+    with ExitStack() as stack:
+        text = TextIOWrapper(_stream(stack, str(name)), "utf-8", newline="\n")
+        stack.callback(text.detach)
+        yield text
 
 
 def _target(name: str | Path) -> Path:
@@ -132,5 +142,5 @@ def by_utterance(shards: Shards, batches: Iterator[Floats]) -> Iterator[Output]:
             count -= len(rows)
             yield rows
 
-    for key, length in zip(shards.keys, np.diff(shards.index.offsets).tolist(), strict=True):
+    for key, length in zip(shards.keys, shards.lengths.tolist(), strict=True):
         yield Output(key, (length, held.shape[1]), take(length), shards.manifest.shift_ms)

@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 
 from senone.shards.errors import SenoneError, require
 from senone.shards.index import Index, open_hdf5, unpack_names
-from senone.shards.manifest import INDEX, Manifest, shard_name
+from senone.shards.manifest import DROPPED, INDEX, Manifest, shard_name
+from senone.shards.tables import lines
 from senone.shards.utterance import Counts, Floats, Labels
 from senone.shards.writer import checksum
 
@@ -48,6 +49,25 @@ class Shards:
     @cached_property
     def keys(self) -> list[str]:
         return unpack_names(self.index.keys)
+
+    @cached_property
+    def lengths(self) -> Counts:
+        return np.diff(self.index.offsets)
+
+    @property
+    def dropped(self) -> dict[str, str]:
+        """The corpus's utterances that are not here, and why."""
+        path = self.folder / DROPPED
+        rows = (line.split("\t") for _, line in lines(path)) if path.exists() else ()
+        return {key: reason for key, reason, *_ in rows}
+
+    def require_like(self, other: "Shards") -> None:
+        ours, theirs = self.manifest, other.manifest
+        require(
+            (ours.dim, ours.shift_ms) == (theirs.dim, theirs.shift_ms),
+            f"One set has {ours.dim} values every {ours.shift_ms:g} ms, and the other {theirs.dim} "
+            f"every {theirs.shift_ms:g} ms. Compute their features in the same way.",
+        )
 
     def require_labels(self) -> int:
         """The number of states."""

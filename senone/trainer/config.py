@@ -68,15 +68,17 @@ class MergeConfig:
     steps: int | None = None  # minibatches that each replica trains between merges
     momentum: float | None = None  # Nesterov momentum on the merged change
     rate: float = 1.0  # step along the merged change
+    warm_steps: int | None = None  # minibatches that one replica trains alone, at the start
     bits: int = 16  # of each number sent
     link_gbps: float = 10.0  # nominal speed between workers
     device_tflops: float | None = None  # nominal speed of one worker
     commit_minutes: float = 5.0  # nominal time between commits
 
     def __post_init__(self) -> None:
-        require_choice("merge.name", self.name, ("auto", "epoch"))
+        require_choice("merge.name", self.name, ("auto", "epoch", "bmuf", "diloco"))
         require_choice("merge.bits", self.bits, (16, 32))
         require_at_least(1, "merge.", steps=self.steps)
+        require_at_least(0, "merge.", warm_steps=self.warm_steps)
         require(0 <= (self.momentum or 0) < 1, "merge.momentum must be from 0 to under 1.")
         require(
             self.name != "epoch" or self.steps is None,

@@ -13,7 +13,7 @@ from senone.shards.selection import Selection
 from senone.shards.utterance import Floats
 from senone.trainer.config import PRECISIONS
 from senone.trainer.model import Model
-from senone.trainer.run.tasks import Host
+from senone.trainer.run.tasks import BasicHost, kept
 
 PART_FRAMES = 16_384
 Compute = Callable[[range], Iterator[Floats]]
@@ -79,12 +79,14 @@ def _joined(inputs: Floats, batches: Iterator[Floats]) -> Iterator[Floats]:
         inputs = inputs[len(rows) :]
 
 
-def write_part(forward: Forward, host: Host, item: tuple[range, Path]) -> None:
-    if "compute" not in host.kept:
-        host.kept["compute"] = forward.start(Model.load(forward.model), host.gpu, host.beat)
+def write_part(forward: Forward, host: BasicHost, item: tuple[range, Path]) -> Path:
+    def start() -> Compute:
+        return forward.start(Model.load(forward.model), host.gpu, host.beat)
+
     with published(item[1]) as draft, draft.open("wb") as file:
-        for rows in host.kept["compute"](item[0]):
+        for rows in kept(host, "compute", forward, start)(item[0]):
             np.save(file, rows)
+    return item[1]
 
 
 def read_part(path: Path) -> Iterator[Floats]:

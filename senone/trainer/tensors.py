@@ -6,34 +6,36 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
 from senone.shards.errors import SenoneError, require
 from senone.shards.files import published, require_version
-from senone.shards.utterance import Floats
 
 FORMAT_VERSION = 1
+Tensors = dict[str, NDArray[Any]]
 
 
-def fingerprint(tensors: dict[str, Floats], facts: dict[str, Any]) -> int:
+def fingerprint(tensors: Tensors, facts: dict[str, Any]) -> int:
     checksum = zlib.crc32(json.dumps(facts, sort_keys=True).encode())
     for name in sorted(tensors):
         checksum = zlib.crc32(np.ascontiguousarray(tensors[name]).data, checksum)
     return checksum
 
 
-def save_tensors(path: Path, tensors: dict[str, Floats], facts: dict[str, Any]) -> None:
+def save_tensors(path: Path, tensors: Tensors, facts: dict[str, Any]) -> None:
     # One metadata entry: safetensors writes several in an order that changes from run to run.
     header = {"format_version": FORMAT_VERSION, "crc32": fingerprint(tensors, facts), **facts}
     with published(path) as draft:
         try:
-            save_file(tensors, draft, {"senone": json.dumps(header)})
+            dense = {name: np.ascontiguousarray(tensor) for name, tensor in tensors.items()}
+            save_file(dense, draft, {"senone": json.dumps(header)})
         except SafetensorError as error:
             raise SenoneError(f"{path} could not be written: {error}") from error
 
 
-def load_tensors(path: Path) -> tuple[dict[str, Floats], dict[str, Any]]:
+def load_tensors(path: Path) -> tuple[Tensors, dict[str, Any]]:
     try:
         with safe_open(path, "numpy") as file:
             facts = json.loads((file.metadata() or {})["senone"])

@@ -188,21 +188,30 @@ class Pool:
         )
         raise errors[0]
 
-    def map(self, function: Callable[[Host, Item], None], items: list[Item]) -> None:
-        """Apply `function`, which must be safe to repeat, to every item."""
+    def map(
+        self, function: Callable[[Host, Item], Result], items: Sequence[Item]
+    ) -> Iterator[Result]:
+        """In order, a few items a worker at a time. `function` must be safe to repeat."""
         while items:
             count = self.gather(len(items))
-            now, later = items[: count * MAP_ITEMS], items[count * MAP_ITEMS :]
-            with suppress(WorkerLostError):
-                self.run([partial(_each, function, now[rank::count]) for rank in range(count)])
-                items = later
+            now = items[: count * MAP_ITEMS]
+            try:
+                shares = self.run([partial(_each, function, now[n::count]) for n in range(count)])
+            except WorkerLostError:
+                continue
+            items = items[len(now) :]
+            yield from (shares[n % count][n // count] for n in range(len(now)))
 
 
 async def _fetch(client: Client, future: Future[Any]) -> Any:
     return await client.gather(future, direct=False, asynchronous=True)
 
 
-def _each(function: Callable[[Host, Item], None], items: list[Item], host: Host) -> None:
+def _each(
+    function: Callable[[Host, Item], Result], items: Sequence[Item], host: Host
+) -> list[Result]:
+    results = []
     for item in items:
-        function(host, item)
+        results.append(function(host, item))
         host.beat()
+    return results

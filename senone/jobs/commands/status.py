@@ -25,7 +25,11 @@ def main(config: Config) -> None:
         for launcher in (coordinators, launcher_for(training.cluster, folder.logs))
         for job, state in launcher.states().items()
     ]
-    holder, record = folder.coordinator(), folder.load()
+    holder = folder.coordinator()
+    if not folder.record.exists():  # a longer command keeps its last training here
+        print(f"{'Running' if holder else 'Stopped'}, before its last training.", *jobs, sep="\n")
+        return
+    record = folder.load()
     stopped = not record.progress.finished and holder is None and not coordinators.states()
     if record.progress.finished:
         print(f"Finished. The model is {folder.model}.")

@@ -5,11 +5,10 @@ import json
 from senone.jobs.cluster.gpus import with_devices
 from senone.jobs.cluster.launchers import launcher_for
 from senone.jobs.cluster.pool import worker_command
-from senone.jobs.training import TrainConfig, train
+from senone.jobs.training import TrainConfig, summary, train
 from senone.trainer.run.folder import RunFolder
 
 Config = TrainConfig
-RESULT = "epoch", "frames_per_second", "dev_cross_entropy", "dev_accuracy"
 
 
 def main(config: Config) -> None:
@@ -18,6 +17,5 @@ def main(config: Config) -> None:
         launcher = launcher_for(with_devices(config.cluster), folder.logs)
         print(launcher.script(worker_command(folder.logs / "KEYS", "NAME")), end="")
         return
-    best = train(config).progress.best
-    result = {"model": str(folder.model), **{name: best[name] for name in RESULT}}
-    print(json.dumps(result, ensure_ascii=False))
+    train(config)
+    print(json.dumps(summary(folder), ensure_ascii=False))

@@ -85,10 +85,10 @@ def compute_features(samples: Floats, config: FeatureConfig) -> Floats:
             rows = rows @ cosines
             rows[:, 0] = np.log(np.maximum(np.einsum("ts,ts->t", block, block), FLOOR))
         blocks.append(rows)
-    return _with_deltas(np.concatenate(blocks), config.deltas)
+    return with_deltas(np.concatenate(blocks), config.deltas)
 
 
-def _with_deltas(rows: Floats, order: int) -> Floats:
+def with_deltas(rows: Floats, order: int) -> Floats:
     parts: list[Any] = [rows]
     weights = np.ones(1)
     for _ in range(order):

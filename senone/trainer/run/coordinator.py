@@ -62,7 +62,8 @@ class Coordinator:
 
     def _stretch(self, count: int, queued: float) -> None:
         plan, progress, began = self.plan, self.progress, time.perf_counter()
-        stretches = plan.stretches()
+        epoch = plan.epoch(progress.epoch)
+        stretches = epoch.stretches()
         source, target = self.folder.checkpoints / progress.checkpoint, self.folder.new_checkpoint()
         rounds = stretches[progress.stretch]
         tasks = [
@@ -74,7 +75,7 @@ class Coordinator:
         last = progress.stretch + 1 == len(stretches)
         fit = self._validate(target, count) if last else None
 
-        self._add(results, seconds, queued)
+        self._add(results, seconds, queued, warm=rounds[0].start in epoch.warm)
         progress.checkpoint, progress.stretch = target.name, progress.stretch + 1
         if fit is not None:
             self._end_epoch(fit, [r.place for r in results], time.perf_counter() - began - seconds)
@@ -99,9 +100,11 @@ class Coordinator:
             raise DivergedError("the dev loss is not finite.")
         return fit
 
-    def _add(self, results: list[Trained], seconds: float, queued: float) -> None:
+    def _add(self, results: list[Trained], seconds: float, queued: float, warm: bool) -> None:
         sums = self.progress.sums
         additions = [("seconds", seconds), ("queueing_seconds", queued)]
+        if warm:
+            additions += [("warm_frames", results[0].frames), ("warm_seconds", seconds)]
         for result in results:
             additions += [("frames", result.frames), ("loss", result.loss)]
             additions += [(f"{k}_seconds", v / len(results)) for k, v in result.seconds.items()]
@@ -110,14 +113,14 @@ class Coordinator:
 
     def _end_epoch(self, fit: Fit, places: list[Place], validating_seconds: float) -> None:
         progress, sums = self.progress, self.progress.sums
-        frames = sums.pop("frames")
+        frames, epoch = sums.pop("frames"), self.plan.epoch(progress.epoch)
         line = {
             "epoch": progress.epoch + 1,
             "frames": frames,
             "frames_per_second": frames / sums["seconds"],
             "train_cross_entropy": sums.pop("loss") / frames,
             **{f"dev_{name}": value for name, value in fit.figures().items()},
-            "rate": self.record.recipe.optimizer.rate * self.plan.pace(progress.epoch, 0),
+            "rate": epoch.recipe.optimizer.rate * epoch.pace(epoch.shared.start),
             "workers": len(places),
             "devices": sorted({place.device for place in places}),
             "shared_cores": any(places.count(p) * p.threads > len(p.cores) for p in places),

@@ -10,7 +10,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from senone.trainer.run.recipe import Recipe
+from senone.trainer.run.recipe import CHANGE_POWER, Recipe
 
 WINDOW_FRAMES = 2**18, 2**20  # least and most that one replica shuffles together
 ALL_WINDOWS_FRAMES = 2**23  # one worker may host every replica
@@ -26,7 +26,7 @@ class Stream(IntEnum):
 def split_evenly(whole: range, most: int) -> list[range]:
     """The fewest ranges of at most `most`, as equal as can be."""
     count = math.ceil(len(whole) / most)
-    cuts = [whole.start + len(whole) * part // count for part in range(count + 1)]
+    cuts = [whole.start + len(whole) * part // max(count, 1) for part in range(count + 1)]
     return [range(start, stop) for start, stop in pairwise(cuts)]
 
 
@@ -36,53 +36,85 @@ class Plan:
     epochs: int
     rate_factor: float = 1.0  # what fine-tuning, newbob and rollbacks have left of the rate
 
-    @property
-    def steps(self) -> int:
-        """In an epoch, for each replica."""
-        return math.ceil(self.recipe.frames / (self.recipe.replicas * self.recipe.minibatch))
+    def epoch(self, number: int) -> "Epoch":
+        """Counted from zero."""
+        recipe = self.recipe
+        warm = 0 if number else recipe.warm_steps
+        shared = recipe.frames - warm * recipe.minibatch
+        steps = range(warm, warm + math.ceil(shared / (recipe.replicas * recipe.minibatch)))
+        return Epoch(self, recipe, number, range(warm), steps)
+
+
+@dataclass(frozen=True)
+class Epoch:
+    """Replica 0 takes the `warm` steps alone, and then every replica takes the `shared` ones."""
+
+    plan: Plan
+    recipe: Recipe
+    number: int
+    warm: range
+    shared: range
 
     def stretches(self) -> list[list[range]]:
-        """An epoch's steps. A merge ends each range, and a commit each list of them."""
-        rounds = split_evenly(range(self.steps), self.recipe.merge_steps)
-        most = self.recipe.commit_steps // self.recipe.merge_steps
-        return [rounds[part.start : part.stop] for part in split_evenly(range(len(rounds)), most)]
+        """A merge ends each range of steps, and a commit each list of them."""
+        rounds = split_evenly(self.shared, self.recipe.merge_steps)
+        parts = split_evenly(
+            range(len(rounds)), self.recipe.commit_steps // self.recipe.merge_steps
+        )
+        alone = [[steps] for steps in split_evenly(self.warm, self.recipe.commit_steps)]
+        return alone + [rounds[part.start : part.stop] for part in parts]
 
     def counts(self) -> tuple[int, int]:
-        """An epoch's merges and commits."""
+        """Merges and commits."""
         stretches = self.stretches()
         return sum(map(len, stretches)), len(stretches)
 
     def windows(self) -> list[range]:
-        """An epoch's steps, by the window whose frames they take."""
-        least, most = WINDOW_FRAMES
+        """The steps, by the window whose frames they take."""
+        (least, most), size = WINDOW_FRAMES, self.recipe.minibatch
         frames = min(max(ALL_WINDOWS_FRAMES // self.recipe.replicas, least), most)
-        return split_evenly(range(self.steps), max(frames // self.recipe.minibatch, 1))
+        alone = split_evenly(self.warm, max(most // size, 1))
+        return alone + split_evenly(self.shared, max(frames // size, 1))
+
+    def replicas(self, step: int) -> int:
+        return 1 if step in self.warm else self.recipe.replicas
 
     def frames(self, replica: int, steps: range) -> range:
-        """The part of the epoch's shuffled blocks that a replica takes over these steps."""
-        total, replicas, minibatch = self.recipe.frames, self.recipe.replicas, self.recipe.minibatch
-        share = range(total * replica // replicas, total * (replica + 1) // replicas)
-        return share[steps.start * minibatch : steps.stop * minibatch]
+        """The part of the shuffled blocks that a replica takes over a round's or window's steps."""
+        size, count = self.recipe.minibatch, self.recipe.replicas
+        if steps.start in self.warm:
+            return range(0) if replica else range(steps.start * size, steps.stop * size)
+        rest, first = range(len(self.warm) * size, self.recipe.frames), self.shared.start
+        share = rest[len(rest) * replica // count : len(rest) * (replica + 1) // count]
+        return share[(steps.start - first) * size : (steps.stop - first) * size]
 
     def total_frames(self, steps: range) -> int:
         return sum(len(self.frames(replica, steps)) for replica in range(self.recipe.replicas))
 
-    def pace(self, epoch: int, step: int) -> float:
-        """A replica's rate as a multiple of `optimizer.rate`. Epochs count from zero here."""
-        done = (epoch + step / self.steps) / self.epochs
+    def pace(self, step: int) -> float:
+        """A replica's rate as a multiple of `optimizer.rate`."""
+        warm, count = len(self.warm), self.recipe.replicas
+        minibatches = min(step, warm) + max(step - warm, 0) * count
+        done = (self.number + minibatches / (warm + len(self.shared) * count)) / self.plan.epochs
         annealed = 1 - done if self.recipe.schedule.name == "anneal" else 1.0
-        return annealed * self.rate_factor * self.recipe.rate_gain
+        return annealed * self.plan.rate_factor * (1 if step < warm else self.recipe.rate_gain)
 
-    def shrink(self, epoch: int, step: int) -> float:
+    def max_change(self, step: int) -> float:
+        share: float = (self.replicas(step) / self.recipe.replicas) ** CHANGE_POWER
+        return self.recipe.optimizer.max_change * self.recipe.change_gain * share
+
+    def shrink(self, step: int) -> float:
         """The factor on the weights before this step."""
-        if step % DECAY_STEPS:
+        steps = self.warm if step in self.warm else self.shared
+        if (step - steps.start) % DECAY_STEPS:
             return 1.0
-        frames = min(DECAY_STEPS, self.steps - step) * self.recipe.minibatch
+        frames = min(DECAY_STEPS, steps.stop - step) * self.recipe.minibatch
         # In a corpus of a few minibatches, a decay of so much an epoch would wipe the weights out.
         epoch_frames = max(self.recipe.frames, 256 * self.recipe.minibatch)
-        decay = self.recipe.optimizer.weight_decay * self.pace(epoch, step)
+        decay = self.recipe.optimizer.weight_decay * self.pace(step)
         return math.exp(-decay * frames / epoch_frames)
 
-    def seed(self, stream: Stream, epoch: int, replica: int = 0, step: int = 0) -> int:
-        key = np.random.SeedSequence(self.recipe.seed, spawn_key=(stream, epoch, replica, step))
+    def seed(self, stream: Stream, replica: int = 0, step: int = 0) -> int:
+        place = stream, self.number, replica, step
+        key = np.random.SeedSequence(self.recipe.seed, spawn_key=place)
         return int(key.generate_state(1, np.uint64)[0])

@@ -15,13 +15,15 @@ from senone.trainer.config import (
 NOMINAL_TFLOPS = {"gpu": 400.0, "cpu": 0.1}
 MERGE_LATENCY_SECONDS = 0.01
 MERGE_TIME_SHARE = 0.1
-LEAST_MERGE_STEPS = 8
-LEAST_MERGES = 8  # an epoch, whatever they cost
+ENOUGH_MERGE_STEPS, ENOUGH_MERGES = 8, 24  # no more often than both: in steps, and in an epoch
 FULL_MOMENTUM_MERGES = 16  # an epoch; with fewer, momentum would outlast the epoch
 EPOCH_STEPS = 400  # a derived minibatch leaves each replica at least this many
 MINIBATCH_FLOORS = 512, 1024  # for narrow and for wide networks
 MAX_MINIBATCH = {"gpu": 8192, "cpu": 2048}
 REFERENCE_MINIBATCH = 512
+CHANGE_POWER = 1 / 3  # of the number of replicas, in the cap on a step's change
+WARM_STEPS_A_REPLICA, WARM_ROUNDS = 24, 4
+MAX_WARM_STEPS, MAX_WARM_SHARE = 1024, 0.25  # the share is of the first epoch
 WARP_BINS = 0.7
 
 
@@ -43,6 +45,8 @@ class Recipe:
     merge_steps: int
     commit_steps: int
     momentum: float
+    warm_steps: int = 0  # that one replica takes alone, at the start
+    merge_cost: float = 0.0  # a merge's nominal time, in steps
 
     def differences(self, config: TrainingConfig) -> list[str]:
         """Each key whose value in `config` is not the one that this recipe was made from."""
@@ -71,6 +75,9 @@ def derive_recipe(
     epoch_steps = math.ceil(share / minibatch)
     tflops = merge.device_tflops or NOMINAL_TFLOPS[device]
     step_seconds = 6 * parameters * minibatch / (tflops * 1e12)
+    sent_bits = 2 * parameters * merge.bits * (replicas - 1) / replicas
+    merge_seconds = MERGE_LATENCY_SECONDS + sent_bits / (merge.link_gbps * 1e9)
+    merge_cost = merge_seconds / step_seconds if replicas > 1 else 0.0
     commit_steps = math.ceil(60 * merge.commit_minutes / step_seconds)
 
     if replicas == 1:
@@ -78,16 +85,9 @@ def derive_recipe(
     elif merge.name == "epoch":
         merge_steps = epoch_steps
     else:
-        sent_bits = 2 * parameters * merge.bits * (replicas - 1) / replicas
-        merge_seconds = MERGE_LATENCY_SECONDS + sent_bits / (merge.link_gbps * 1e9)
-        affordable = math.ceil(merge_seconds * (1 / MERGE_TIME_SHARE - 1) / step_seconds)
-        needed = epoch_steps // LEAST_MERGES
-        merge_steps = merge.steps or max(min(affordable, needed), LEAST_MERGE_STEPS)
-
-    momentum = merge.momentum
-    if momentum is None:
-        merges = math.ceil(epoch_steps / merge_steps)
-        momentum = (1 - replicas ** (-1 / 3)) * min((merges - 1) / FULL_MOMENTUM_MERGES, 1)
+        merge_steps = merge.steps or _merge_steps(replicas, epoch_steps, merge_cost)
+    momentum = _momentum(merge, replicas, math.ceil(epoch_steps / merge_steps))
+    warm_steps = _warm_steps(config, replicas, frames // minibatch, min(merge_steps, epoch_steps))
     adam = config.optimizer.name == "adamw"  # whose steps do not grow with the gradient
     return Recipe(
         model=config.model,
@@ -102,11 +102,43 @@ def derive_recipe(
         frames=frames,
         minibatch=minibatch,
         rate_gain=1.0 if adam else min(replicas**0.6, replicas * (1 - momentum)),
-        change_gain=(minibatch / REFERENCE_MINIBATCH) ** 0.5 * replicas ** (1 / 3),
+        change_gain=(minibatch / REFERENCE_MINIBATCH) ** 0.5 * replicas**CHANGE_POWER,
         merge_steps=merge_steps,
         commit_steps=max(commit_steps, merge_steps),
         momentum=momentum,
+        warm_steps=warm_steps,
+        merge_cost=merge_cost,
     )
+
+
+def _merge_steps(replicas: int, epoch_steps: int, merge_cost: float) -> int:
+    """As often as the link affords, but no less often than accuracy needs."""
+    affordable = math.ceil(merge_cost * (1 / MERGE_TIME_SHARE - 1))
+    needed = int(epoch_steps / (2 * replicas**0.5))
+    enough = min(ENOUGH_MERGE_STEPS, epoch_steps // ENOUGH_MERGES)
+    return max(min(affordable, needed), enough, 2)
+
+
+def _momentum(merge: MergeConfig, replicas: int, merges: int) -> float:
+    if merge.momentum is not None:
+        return merge.momentum
+    if merge.name == "bmuf":
+        return 1 - 1 / replicas
+    full: float = 1 - replicas ** (-1 / 3)
+    return full * min((merges - 1) / FULL_MOMENTUM_MERGES, 1)
+
+
+def _warm_steps(config: TrainingConfig, replicas: int, minibatches: int, merge_steps: int) -> int:
+    """Replicas that part at a random start learn different features, whose mean is of no use.
+
+    The more of them there are, and the longer they stay apart, the more they must first share.
+    """
+    if replicas == 1:
+        return 0
+    if config.merge.warm_steps is not None:
+        return max(min(config.merge.warm_steps, minibatches - replicas), 0)
+    wanted = 0 if config.init else max(WARM_STEPS_A_REPLICA * replicas, WARM_ROUNDS * merge_steps)
+    return min(wanted, MAX_WARM_STEPS, int(minibatches * MAX_WARM_SHARE * (1 - 1 / replicas)))
 
 
 def _minibatch(share: int, width: int, device: str) -> int:

@@ -49,6 +49,7 @@ class Start:
     data: Data
     record: Record
     first_model: Model | None  # None on resuming
+    parameters: int
 
     def committed(self) -> "Start":
         if self.first_model is not None:
@@ -70,8 +71,9 @@ def prepare(config: TrainingConfig, workers: int, gpu: bool) -> Start:
         "dev": dev.shards.manifest.fingerprint if dev_path else None,
         "init": str(init) if init else None,
     }
+    size = config.model.parameters(train.shards.manifest.dim, train.shards.require_labels())
     if folder.record.exists():
-        return Start(folder, data, _resumed(folder, config, inputs), None)
+        return Start(folder, data, _resumed(folder, config, inputs), None, size)
 
     require(not folder.model.exists(), f"{folder.path} already holds a model: choose another run=.")
     counts = train.shards.index.state_counts - (0 if dev_path else _state_counts(dev))
@@ -85,10 +87,9 @@ def prepare(config: TrainingConfig, workers: int, gpu: bool) -> Start:
     replicas = config.replicas or workers
     require(replicas <= train.frames, f"{train.frames} frames are too few for {replicas} replicas.")
     require(not config.warp or len(model.mean) > 1, "warp= needs at least two values a frame.")
-    size = len(model.parameters)
     recipe = derive_recipe(config, replicas, train.frames, size, gpu, _are_spectra(train))
     progress = Progress(config.epochs, "", rate_factor=FINE_TUNING_FACTOR if kept_output else 1.0)
-    return Start(folder, data, Record(recipe, inputs, progress), model)
+    return Start(folder, data, Record(recipe, inputs, progress), model, size)
 
 
 def _are_spectra(selection: Selection) -> bool:

@@ -21,21 +21,35 @@ class DivergedError(Exception):
     """A replica's loss or weights ran away."""
 
 
-class Host(Protocol):
+class BasicHost(Protocol):
     """A worker, as a task sees it. Its calls raise WorkerLostError once the task is given up."""
+
+    gpu: bool
+    kept: dict[str, Any]  # outlives the task
+
+    def beat(self, news: Callable[[], Any] | None = None) -> None:
+        """Say that work is going on. It is cheap, and asks for `news` only now and then."""
+
+
+def kept(host: BasicHost, name: str, source: object, make: Callable[[], Result]) -> Result:
+    """What `make` gave, for as long as tasks ask for it with an equal `source`."""
+    if name not in host.kept or host.kept[name][0] != source:
+        host.kept.pop(name, None)  # first, so that there are never two in memory
+        host.kept[name] = source, make()
+    value: Result = host.kept[name][1]
+    return value
+
+
+class Host(BasicHost, Protocol):
+    """One that can work with others."""
 
     address: str  # where other workers reach this one
     backend: str
-    gpu: bool
-    kept: dict[str, Any]  # outlives the task
 
     def post(self, key: str, value: bytes) -> None:
         """Show a value to the other tasks of the same call."""
 
     def look(self, key: str) -> bytes | None: ...
-
-    def beat(self, news: Callable[[], Any] | None = None) -> None:
-        """Say that work is going on. It is cheap, and asks for `news` only now and then."""
 
     def pause(self, seconds: float) -> None:
         """Wait for other workers, alive but not working."""

@@ -16,9 +16,9 @@ class Sgd:
     """Descent on the summed gradient, with a cap on the norm of each layer's change."""
 
     def __init__(self, config: OptimizerConfig, master: Layers) -> None:
-        self.config = config
         self.master = master
         self.rate = master.flat.new_zeros(())
+        self.max_change = master.flat.new_full((), config.max_change)
         self.moments = master.flat.new_zeros(0)  # statistics that a commit averages and stores
         self.state: list[Tensor] = []  # all that is one replica's own between commits
 
@@ -33,7 +33,7 @@ class Sgd:
         squares = torch.linalg.vector_norm(weight_gradient, dim=1).float().square()
         change = ((squares + bias_gradient.float().square()) * scale.square()).sum().sqrt()
         is_output = depth == len(self.master.weights) - 1
-        cap = self.config.max_change * (2 if is_output else 1)
+        cap = self.max_change * (2 if is_output else 1)
         scale = -scale * (cap / change.clamp_min(cap))
         self.master.weights[depth].addcmul_(weight_gradient, scale.view(-1, 1))
         self.master.biases[depth].addcmul_(bias_gradient, scale)

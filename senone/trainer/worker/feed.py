@@ -9,7 +9,7 @@ from torch import Tensor
 
 from senone.shards.selection import Selection
 from senone.trainer.model import Model
-from senone.trainer.run.plan import Plan, Stream
+from senone.trainer.run.plan import Epoch, Plan, Stream
 from senone.trainer.step.frames import Frames
 from senone.trainer.step.step import Step
 
@@ -26,27 +26,34 @@ class Feed:
         self.model = model
         self.step = step
         self.loader = loader
-        self.windows = [steps for steps in plan.windows() if plan.frames(replica, steps)]
+        self.known: dict[int, list[range]] = {}
         self.loads: dict[tuple[int, int], Future[Loaded]] = {}
 
-    def fill(self, epoch: int, number: int) -> int:
+    def fill(self, epoch: Epoch, number: int) -> int:
         """Put this step's minibatch in place, and return how many real frames it has."""
-        size = self.plan.recipe.minibatch
-        count = len(self.plan.frames(self.replica, range(number, number + 1)))
+        size, windows = self.plan.recipe.minibatch, self.windows(epoch.number)
+        count = len(epoch.frames(self.replica, range(number, number + 1)))
         if not count:
             return 0
-        window = bisect_right(self.windows, number, key=lambda steps: steps.start) - 1
-        frames, order = self._window(epoch, window)
-        start = (number - self.windows[window].start) * size
+        window = bisect_right(windows, number, key=lambda steps: steps.start) - 1
+        frames, order = self._window(epoch.number, window)
+        start = (number - windows[window].start) * size
         centres = order[start : start + size]
         self.step.inputs.copy_(frames.splice(centres))
         torch.index_select(frames.labels, 0, centres, out=self.step.labels)
         self.step.mask.fill_(1)[count:].zero_()
         return count
 
+    def windows(self, number: int) -> list[range]:
+        """Those of an epoch that have frames for this replica."""
+        if number not in self.known:
+            epoch = self.plan.epoch(number)
+            self.known[number] = [s for s in epoch.windows() if epoch.frames(self.replica, s)]
+        return self.known[number]
+
     def _window(self, epoch: int, window: int) -> Loaded:
         now = epoch, window
-        coming = divmod(epoch * len(self.windows) + window + 1, len(self.windows))
+        coming = (epoch, window + 1) if window + 1 < len(self.windows(epoch)) else (epoch + 1, 0)
         self.loads = {
             key: self.loads.get(key) or self.loader.submit(self._load, *key)
             for key in (now, coming)
@@ -54,12 +61,13 @@ class Feed:
         }
         return self.loads[now].result()
 
-    def _load(self, epoch: int, window: int) -> Loaded:
-        plan, inputs = self.plan, self.step.inputs
-        blocks = self.data.shuffled(np.random.default_rng(plan.seed(Stream.BLOCKS, epoch)))
-        read = blocks.read(plan.frames(self.replica, self.windows[window]))
-        random = np.random.default_rng(plan.seed(Stream.FRAMES, epoch, self.replica, window))
+    def _load(self, number: int, window: int) -> Loaded:
+        epoch, inputs = self.plan.epoch(number), self.step.inputs
+        steps = self.windows(number)[window]
+        blocks = self.data.shuffled(np.random.default_rng(epoch.seed(Stream.BLOCKS)))
+        read = blocks.read(epoch.frames(self.replica, steps))
+        random = np.random.default_rng(epoch.seed(Stream.FRAMES, self.replica, window))
         order = read.wanted.start + random.permutation(len(read.wanted))
-        padded = np.resize(order, len(self.windows[window]) * plan.recipe.minibatch)
+        padded = np.resize(order, len(steps) * epoch.recipe.minibatch)
         frames = Frames(read, self.model, inputs.device, inputs.dtype)
         return frames, torch.from_numpy(padded).to(inputs.device)

@@ -23,6 +23,7 @@ from senone.trainer.run.tasks import (
     Place,
     Train,
     Trained,
+    kept,
 )
 from senone.trainer.step.device import choose_device, describe, product_dtype
 from senone.trainer.step.network import Layers
@@ -40,10 +41,7 @@ UNSEEN_PRIOR = 1e-9
 def replicas_on(host: Host, task: Assignment) -> Iterator["Replicas"]:
     """The host's replicas, at the task's checkpoint."""
     try:
-        if host.kept.get("job") != (task.plan, task.data):
-            host.kept.clear()
-            host.kept.update(replicas=Replicas(task, host), job=(task.plan, task.data))
-        replicas: Replicas = host.kept["replicas"]
+        replicas = kept(host, "replicas", (task.plan, task.data), lambda: Replicas(task, host))
         replicas.load(task.checkpoint)
         yield replicas
     except (torch.OutOfMemoryError, MemoryError) as error:
@@ -65,7 +63,7 @@ class Replicas:
         self.data, self.dev = local.open(model.normalize)
         self.step = Step(
             recipe.model,
-            replace(recipe.optimizer, max_change=recipe.optimizer.max_change * recipe.change_gain),
+            recipe.optimizer,
             master,
             torch.from_numpy(model.priors + UNSEEN_PRIOR),
             recipe.minibatch,

@@ -31,17 +31,22 @@ class Stretch:
         outer: OuterOptimizer,
         feeds: dict[int, Feed],
     ) -> None:
-        self.task, self.plan, self.host, self.peers = task, task.plan, host, peers
+        self.task, self.host, self.peers = task, host, peers
         self.step, self.outer, self.feeds = step, outer, feeds
-        turns = range(math.ceil(self.plan.recipe.replicas / task.workers))
-        self.turns = [replica for replica, _ in zip_longest(feeds, turns)]  # None: sit one out
-        self.private = {r: [t.clone() for t in step.optimizer.state] for r in feeds}
+        self.epoch = task.plan.epoch(task.epoch)
+        self.first = task.rounds[0].start
+        self.replicas = self.epoch.replicas(self.first)
+        ours = range(task.rank, self.replicas, task.workers)
+        turns = range(math.ceil(self.replicas / task.workers))
+        self.turns = [replica for replica, _ in zip_longest(ours, turns)]  # None: sit one out
+        self.private = {r: [t.clone() for t in step.optimizer.state] for r in ours}
         self.frames = 0
         self.seconds: dict[str, float] = defaultdict(float)
         step.loss.zero_()
+        step.optimizer.max_change.fill_(self.epoch.max_change(self.first))
 
     def run(self) -> None:
-        recipe, weights = self.plan.recipe, self.step.master.flat
+        recipe, weights = self.epoch.recipe, self.step.master.flat
         narrow = recipe.merge.bits == 16 and recipe.replicas > 1
         changes = OrderedSum(self.peers, len(weights), torch.bfloat16 if narrow else torch.float32)
         for steps in self.task.rounds:
@@ -56,14 +61,17 @@ class Stretch:
                 mean = changes.collect(weights)
                 if not math.isfinite(mean.sum()):  # every worker sees the same sum
                     raise DivergedError(f"a replica ran away by step {steps.stop} of the epoch.")
-                self.outer.apply(mean)
+                if self.first in self.epoch.warm:
+                    self.outer.model.add_(mean)
+                else:
+                    self.outer.apply(mean)
         with self.timing("merging"):
             self._merge_moments()
         self.seconds["computing"] -= self.seconds["loading"]
 
     def _train(self, replica: int, steps: range) -> Tensor:
         """A replica's change over a round, times its share of the round's frames."""
-        plan, step, epoch = self.plan, self.step, self.task.epoch
+        step, epoch = self.step, self.epoch
         step.master.flat.copy_(self.outer.model)
         copy_all(step.optimizer.state, self.private[replica])
         loss_before = step.loss.clone()
@@ -73,23 +81,23 @@ class Stretch:
             self.seconds["loading"] += time.perf_counter() - began
             if not count:
                 break
-            if (factor := plan.shrink(epoch, number)) < 1:
+            if (factor := epoch.shrink(number)) < 1:
                 step.shrink(factor)
-            rate = plan.recipe.optimizer.rate * plan.pace(epoch, number)
-            step(rate, plan.seed(Stream.NOISE, epoch, replica, number), self._statistics(number))
+            rate = epoch.recipe.optimizer.rate * epoch.pace(number)
+            step(rate, epoch.seed(Stream.NOISE, replica, number), self._statistics(number))
             self.frames += count
             self.host.beat(lambda: (self.frames, float(step.loss)))
         copy_all(self.private[replica], step.optimizer.state)
 
-        frames = len(plan.frames(replica, steps))
+        frames = len(epoch.frames(replica, steps))
         limit = frames * (math.log(step.master.shapes[-1][0]) + DIVERGED_NATS)
         sound = float(step.loss - loss_before) <= limit
-        share = frames / plan.total_frames(steps) if sound else math.nan
+        share = frames / epoch.total_frames(steps) if sound else math.nan
         return step.master.flat.sub_(self.outer.model).mul_(share)
 
     def _statistics(self, number: int) -> Statistics:
         """Covariances start afresh after each commit, so that a checkpoint need hold none."""
-        if number == self.task.rounds[0].start:
+        if number == self.first:
             return Statistics.START
         early = self.task.epoch == 0 and number < OBSERVE_STEPS
         return Statistics.OBSERVE if early or number % OBSERVE_STEPS == 0 else Statistics.KEEP
@@ -103,7 +111,7 @@ class Stretch:
             if replica is not None:
                 copy_all(self.step.optimizer.state, self.private[replica])
             total.offer(None if replica is None else moments)
-        total.collect(moments).div_(self.plan.recipe.replicas)
+        total.collect(moments).div_(self.replicas)
 
     @contextmanager
     def timing(self, activity: str) -> Iterator[None]:

@@ -1,0 +1,5 @@
+# For g2p: 13 letters -> 3 x 384 -> sounds
+layers: 3
+width: 384
+context: 6
+dropout: 0.1

@@ -1,0 +1,3 @@
+# 600 -> 4 x 288 -> states
+layers: 4
+width: 288

@@ -1,0 +1,6 @@
+# For g2p: 7 letters -> 120 sigmoid units -> sounds
+layers: 1
+width: 120
+context: 3
+activation: sigmoid
+layer_norm: false

@@ -1,0 +1,96 @@
+"""`senone build`."""
+
+import json
+import shutil
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+
+from senone.jobs.cluster.config import ClusterConfig
+from senone.jobs.services import ClusterServices, on_every_core
+from senone.jobs.sharding import shard_config, text_of
+from senone.jobs.training import TrainConfig, save_config, summary
+from senone.recognizer.acoustic.aligning import Transcribed
+from senone.recognizer.acoustic.hmm import Hmm
+from senone.recognizer.building import BuildConfig, Builder
+from senone.recognizer.lexicon import Lexicon
+from senone.recognizer.services import training
+from senone.recognizer.spelling import format_transcripts, read_transcripts
+from senone.recognizer.system import HMM_FILE, MISSING_FILE, System, completed, list_missing
+from senone.recognizer.workplace import digest
+from senone.shards.build import build_shards
+from senone.shards.errors import require, require_choice
+from senone.shards.files import write_text
+from senone.shards.manifest import NORMALIZATIONS, Manifest
+from senone.shards.reader import Shards
+from senone.shards.sources.corpus import CorpusConfig
+from senone.trainer.run.folder import RunFolder
+
+GROUPS = {"model": None}
+MOST_MISSING = 0.5  # of the transcripts' words
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config(BuildConfig, CorpusConfig):
+    dev: str
+    lexicon: str
+    run: str
+    text: str | None = None  # default: `text` in the data's folder
+    dev_text: str | None = None
+    g2p: str | None = None  # a run of `senone g2p`, for the words that the lexicon lacks
+    stress: bool = False  # keep the lexicon's stress marks
+    normalize: str = "speaker"
+    cluster: ClusterConfig = field(default_factory=ClusterConfig)
+
+    def __post_init__(self) -> None:
+        BuildConfig.__post_init__(self)
+        CorpusConfig.__post_init__(self)
+        require_choice("normalize", self.normalize, NORMALIZATIONS)
+
+
+def main(config: Config) -> None:
+    system, folder, cluster = (
+        System(config.run),
+        RunFolder(config.run),
+        on_every_core(config.cluster),
+    )
+    train = read_transcripts(text_of(config.data, config.text))
+    dev = read_transcripts(text_of(config.dev, config.dev_text))
+    sentences = [*train.values(), *dev.values()]
+    lexicon = Lexicon.read(Path(config.lexicon), config.stress)
+    lexicon, missing = completed(lexicon, sentences, config.g2p)
+    unsaid = [word for word, _ in missing.most_common() if not lexicon.get(word)]
+    require(
+        sum(missing[word] for word in unsaid) < MOST_MISSING * sum(map(len, sentences)),
+        f"{config.lexicon} lacks most of the transcripts' words, such as {unsaid[:5]}.",
+    )
+    least = len(Hmm.monophones(lexicon.phones).stay)
+    require((config.states or least) >= least, f"states= must be {least} or more: three a phone.")
+    names = "states", "rounds", "seed", "stress", "normalize", "channel"
+    settings = {name: getattr(config, name) for name in names} | {
+        "features": asdict(config.features),
+        "text": digest(train),
+        "dev_text": digest(dev),
+        "lexicon": digest(lexicon.entries),
+    }
+    system.check(settings)
+    with folder.locked(), ClusterServices(cluster, folder.logs) as services:
+        unlabelled, workers = system.stages / "speech", cluster.workers or 1
+        if not system.check(settings):
+            for data, out in ((config.data, unlabelled), (config.dev, system.dev_shards)):
+                sharding = shard_config(config, data=data, out=str(out), overwrite=True)
+                build_shards(replace(sharding, normalize=config.normalize), services.write)
+        if not (system.path / HMM_FILE).exists():
+            sets = Transcribed(Shards(unlabelled), train, lexicon)
+            dev_set = Transcribed(Shards(system.dev_shards), dev, lexicon)
+            sets.shards.require_like(dev_set.shards)
+            write_text(system.lexicon_file, lexicon.text())
+            write_text(system.dev_words, format_transcripts(dev))
+            list_missing(missing, lexicon, system.path / MISSING_FILE)
+            system.claim(settings)
+            save_config(TrainConfig(str(unlabelled), config.run, cluster=cluster))  # for `cancel`
+            Builder(config, system, services, workers, sets, dev_set).label()
+        shutil.rmtree(unlabelled, ignore_errors=True)
+        frames = Manifest.load(system.path / "shards/train").frames
+        method = training(config, system.path, frames, workers)
+        services.train(replace(method, model=config.model.sized(frames)))
+    print(json.dumps(summary(folder) | {"states": len(system.hmm.stay)}, ensure_ascii=False))

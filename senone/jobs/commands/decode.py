@@ -1,0 +1,64 @@
+"""`senone decode`."""
+
+import logging
+from contextlib import ExitStack
+from dataclasses import dataclass, field, fields
+from heapq import merge
+from pathlib import Path
+
+from senone.jobs.cluster.config import ClusterConfig
+from senone.jobs.services import passing_services
+from senone.jobs.sharding import shards_for
+from senone.recognizer.nbest import Hypothesis, format_nbest
+from senone.recognizer.recognition import Recognition
+from senone.recognizer.search.decoding import Decoding, Recognised, SearchConfig
+from senone.recognizer.spelling import format_transcripts
+from senone.recognizer.system import LexiconConfig, System
+from senone.recognizer.times import format_ctm, intervals
+from senone.shards.errors import require
+from senone.shards.outputs import text_output
+from senone.shards.sources.corpus import CorpusConfig
+
+log = logging.getLogger(__name__)
+MAX_NBEST = 1000
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config(SearchConfig, LexiconConfig, CorpusConfig):
+    run: str
+    lm: str  # an ARPA file, or 'phones' for a phone loop
+    out: str
+    ctm: str | None = None  # a file for the words' times
+    nbest: int = 1  # with more, OUT.nbest gets the lists
+    cache: str | None = None  # for graphs; default: RUN/graphs
+    cluster: ClusterConfig = field(default_factory=ClusterConfig)
+
+    def __post_init__(self) -> None:
+        SearchConfig.__post_init__(self)
+        CorpusConfig.__post_init__(self)
+        require(1 <= self.nbest <= MAX_NBEST, f"nbest={self.nbest} must be from 1 to {MAX_NBEST}.")
+
+
+def main(config: Config) -> None:
+    system = System(config.run)
+    model, cache = system.model, Path(config.cache or system.path / "graphs").resolve()
+    recognition = Recognition(system, config.lm, config, cache)
+    search = SearchConfig(**{key.name: getattr(config, key.name) for key in fields(SearchConfig)})
+    with passing_services(config.cluster) as (services, work), ExitStack() as stack:
+        names = config.out, config.ctm, f"{config.out}.nbest" if config.nbest > 1 else None
+        out, ctm, lists = (stack.enter_context(text_output(n)) if n else None for n in names)
+        shards = shards_for(model, config, work / "shards", services.write, max_dropped=1)
+        decoder = recognition.decoder()
+        search = recognition.tuned(services, decoder, search)
+        timing = system.hmm if ctm else None
+        found = Decoding(decoder, system.speech(shards), search, config.nbest, timing)
+        silent = [Recognised(key, [Hypothesis([], 0, 0)], []) for key in shards.dropped]
+        for result in merge(found.run(services, shards), silent, key=lambda result: result.key):
+            words = result.hypotheses[0].words
+            print(format_transcripts({result.key: words}), end="", file=out)
+            if ctm:
+                timed = intervals(result.spans, words, shards.manifest.shift_ms)
+                ctm.write(format_ctm(result.key, timed))
+            if lists:
+                lists.write(format_nbest(result.key, result.hypotheses))
+    log.info("Wrote %d hypotheses to %s.", len(shards.keys) + len(silent), config.out)

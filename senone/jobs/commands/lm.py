@@ -1,0 +1,28 @@
+"""`senone lm`."""
+
+import json
+from dataclasses import dataclass, fields
+from pathlib import Path
+
+from senone.jobs.extras import require_extra
+from senone.recognizer.language.config import LanguageConfig
+from senone.recognizer.language.tokens import read_sentences
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config(LanguageConfig):
+    text: str
+    dev: str
+    run: str
+
+
+def main(config: Config) -> None:
+    if config.word2vec:
+        require_extra("word2vec", "gensim")
+    text, dev = read_sentences(Path(config.text)), read_sentences(Path(config.dev))
+    from senone.recognizer.language.models import LanguageRun  # torch takes seconds to import
+
+    run = LanguageRun(config.run)
+    keys = {key.name: getattr(config, key.name) for key in fields(LanguageConfig)}
+    run.train(LanguageConfig(**keys), text, dev)
+    print(json.dumps({"arpa": str(run.arpa), **run.perplexities(dev)}, ensure_ascii=False))

@@ -1,0 +1,105 @@
+"""Aligns a transcribed corpus on the workers, and gathers the statistics for a tree."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+from senone.recognizer.acoustic.alignment import Alignment, Words, align, spread_evenly
+from senone.recognizer.acoustic.gaussians import Cepstra, Statistics
+from senone.recognizer.acoustic.hmm import Hmm, Sounds
+from senone.recognizer.acoustic.scores import Speech
+from senone.recognizer.lexicon import NOISE, Lexicon
+from senone.recognizer.services import Mapper, in_parts
+from senone.shards.errors import require
+from senone.shards.reader import Shards
+from senone.trainer.run.tasks import BasicHost
+
+Transcripts = dict[str, list[str]]
+NO_TRANSCRIPT, NO_FIT = "no transcript", "the transcript does not fit the speech"
+
+
+def missing_words(transcripts: Iterable[list[str]], lexicon: Lexicon) -> Counter[str]:
+    counts = Counter(word for words in transcripts for word in words)
+    return Counter({word: count for word, count in counts.items() if not lexicon.get(word)})
+
+
+@dataclass(frozen=True)
+class Aligned:
+    """A part of the corpus."""
+
+    alignments: dict[int, Alignment | None]  # by the utterance's number
+    statistics: Statistics | None
+
+
+@dataclass(frozen=True)
+class _Task:
+    speech: Speech
+    hmm: Hmm
+    cepstra: Cepstra | None
+
+    def __call__(self, host: BasicHost, part: list[tuple[int, Words]]) -> Aligned:
+        alignments, contexts, sums = {}, [], []
+        for utterance, words in part:
+            scores = self.speech.scores(host, utterance)
+            alignment = alignments[utterance] = (
+                align(self.hmm, words, scores, scores.frames)
+                if self.speech.model
+                else spread_evenly(words, scores.frames)
+            )
+            if alignment and self.cepstra:
+                lengths, moments = alignment.lengths, self.cepstra.moments(scores.window.features)
+                moments = np.add.reduceat(moments, lengths.cumsum() - lengths)
+                sums.append(np.column_stack([lengths, np.ones(len(lengths)), moments]))
+                contexts.append(alignment.contexts())
+        statistics = Statistics.of(np.vstack(contexts), np.vstack(sums)) if sums else None
+        return Aligned(alignments, statistics)
+
+
+class Transcribed:
+    """Shards with their words. A word that the lexicon lacks is aligned as noise."""
+
+    def __init__(self, shards: Shards, transcripts: Transcripts, lexicon: Lexicon) -> None:
+        self.shards, self.transcripts, self.lexicon = shards, transcripts, lexicon
+        self.utterances = [n for n, key in enumerate(shards.keys) if key in transcripts]
+        require(
+            self.utterances,
+            f"No utterance has a transcript: the text's keys are like {list(transcripts)[:2]}, "
+            f"and the data's like {shards.keys[:2]}.",
+        )
+
+    def sample(self, frames: int) -> list[int]:
+        """Random utterances, the same each time, with about this many frames at most."""
+        order = np.random.default_rng(0).permutation(self.utterances)
+        lengths = self.shards.lengths[order]
+        return sorted(order[lengths.cumsum() - lengths < frames].tolist())
+
+    def align(
+        self,
+        workers: Mapper,
+        hmm: Hmm,
+        speech: Speech,
+        utterances: list[int],
+        cepstra: Cepstra | None = None,
+    ) -> Iterator[Aligned]:
+        @cache
+        def ways(word: str) -> list[Sounds]:
+            return [hmm.sounds(way) for way in self.lexicon.get(word) or [(NOISE,)]]
+
+        parts = [
+            [(n, [ways(word) for word in self.transcripts[self.shards.keys[n]]]) for n in part]
+            for part in in_parts(self.shards, utterances)
+        ]
+        return workers.map(_Task(speech, hmm, cepstra), parts)
+
+    def unaligned(self, failed: Iterable[int]) -> dict[str, str]:
+        """Each utterance that has no alignment, and why."""
+        keys = self.shards.keys
+        return {
+            **dict.fromkeys(self.transcripts.keys() - set(keys), "no speech"),
+            **self.shards.dropped,
+            **dict.fromkeys(set(keys) - self.transcripts.keys(), NO_TRANSCRIPT),
+            **{keys[number]: NO_FIT for number in failed},
+        }

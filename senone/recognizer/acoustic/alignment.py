@@ -1,0 +1,78 @@
+"""Which HMM state each frame of a transcribed utterance belongs to."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from senone.recognizer.acoustic.hmm import FIRST, FREE_PHONES, LAST, PARTS, SILENT, Hmm, Sounds
+from senone.recognizer.compiled import Array
+from senone.recognizer.search.graph import NO_WORD, PAUSE, transcript_graph
+from senone.recognizer.search.tokens import Rules
+from senone.recognizer.search.viterbi import search
+from senone.shards.utterance import Floats, Labels
+
+Words = list[list[Sounds]]  # each in every way that it can be said
+Span = tuple[int, int, int]  # the first frame, the one after the last, and what is there
+BEAMS = (150.0, 400), (1500.0, 4000)  # nats, and tokens; the second is tried if the first fails
+
+
+@dataclass(frozen=True)
+class Alignment:
+    visits: Array  # rows of position, phone, part, the word's place or NO_WORD, and frames
+
+    @property
+    def lengths(self) -> Array:
+        return self.visits[:, -1]
+
+    def contexts(self) -> Array:
+        """Each visit's left, right, position, phone and part."""
+        phones = np.pad(self.visits[::PARTS, 1], 1, constant_values=SILENT)
+        sides = np.stack([phones[:-2], phones[2:]], axis=1).repeat(PARTS, axis=0)
+        contexts = np.hstack([sides, self.visits[:, :3]])
+        contexts[contexts[:, 3] < len(FREE_PHONES), :3] = SILENT, SILENT, FIRST + LAST
+        return contexts
+
+    def states(self, hmm: Hmm) -> Labels:
+        return hmm.tie(self.contexts()).repeat(self.lengths)
+
+    def _spans(self, starts: Array, column: int) -> list[Span]:
+        edges = np.append(0, self.lengths.cumsum())[np.append(starts, len(self.visits))].tolist()
+        return list(zip(edges, edges[1:], self.visits[starts, column].tolist(), strict=False))
+
+    def phones(self) -> list[Span]:
+        """A pause counts once, however often it went round."""
+        slots = self.visits[::PARTS, 3]
+        again = np.append(False, (slots[1:] == NO_WORD) & (slots[:-1] == NO_WORD))
+        return self._spans(PARTS * np.flatnonzero(~again), 1)
+
+    def words(self) -> list[Span]:
+        """With each word's place in the transcript."""
+        spans = self._spans(np.flatnonzero(np.diff(self.visits[:, 3], prepend=NO_WORD - 1)), 3)
+        return [span for span in spans if span[2] != NO_WORD]
+
+
+def align(hmm: Hmm, words: Words, scores: Iterable[Floats], frames: int) -> Alignment | None:
+    """None if the words do not fit the frames. `scores` may be gone through twice."""
+    if frames < PARTS * sum(min(map(len, ways)) for ways in words):
+        return None
+    graph = transcript_graph(hmm, words)
+    for beam, tokens in BEAMS:
+        lattice = search(graph, hmm.transitions, scores, Rules(1.0, 0.0, beam, tokens, 0.0, True))
+        if lattice.complete:
+            nodes, entered = lattice.trace()
+            lengths = np.diff(entered, append=frames)
+            return Alignment(np.column_stack([graph.meaning[nodes], lengths]).astype(np.int32))
+    return None
+
+
+def spread_evenly(words: Words, frames: int) -> Alignment | None:
+    """The flat start: as many frames for every state, with silence at both ends."""
+    sounds = [(sound, slot) for slot, ways in enumerate(words) for sound in ways[0]]
+    rows = [
+        (position, phone, part, slot)
+        for (phone, position), slot in [(PAUSE, NO_WORD), *sounds, (PAUSE, NO_WORD)]
+        for part in range(PARTS)
+    ]
+    lengths = np.diff(np.arange(len(rows) + 1) * frames // len(rows))
+    return Alignment(np.column_stack([rows, lengths]).astype(np.int32)) if lengths.all() else None

@@ -1,0 +1,89 @@
+"""Three-state phone HMMs whose states a decision tree ties."""
+
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from senone.recognizer.compiled import Array
+from senone.recognizer.lexicon import NOISE, SILENCE, Phones
+from senone.shards.errors import SenoneError, require
+from senone.shards.files import read_json, write_json
+
+FORMAT_VERSION = 1
+PARTS = 3  # states in a phone
+SILENT = 0  # silence's number among the phones
+FREE_PHONES = SILENCE, NOISE  # the first phones, which take no notice of their context
+FIRST, LAST = 1, 2  # a phone's position in its word is a sum of these
+POSITIONS = 4
+LEFT, RIGHT, POSITION = range(3)  # what a question can be about
+Sound = tuple[int, int]  # a phone's number and its position
+Sounds = tuple[Sound, ...]
+
+
+@dataclass(frozen=True)
+class Hmm:
+    """A place in the tree is an index into `splits`, or -1 - s for the tied state s."""
+
+    phones: list[str]
+    roots: list[int]  # a place for each part of each phone
+    splits: list[list[int]]  # what is asked about, the question, and the places for yes and no
+    questions: list[list[int]]  # sets of phones or of positions
+    stay: list[float]  # each state's self-loop probability
+
+    @classmethod
+    def monophones(cls, phones: set[str]) -> "Hmm":
+        names = [*FREE_PHONES, *sorted(phones - set(FREE_PHONES))]
+        count = PARTS * len(names)
+        return cls(names, [-1 - state for state in range(count)], [], [], [0.5] * count)
+
+    @cached_property
+    def numbers(self) -> dict[str, int]:
+        return {phone: number for number, phone in enumerate(self.phones)}
+
+    @cached_property
+    def transitions(self) -> Array:
+        """Each state's costs of staying and of leaving."""
+        stay = np.array(self.stay)
+        return -np.log(np.stack([stay, 1 - stay], axis=1)).astype(np.float32)
+
+    @cached_property
+    def _known(self) -> dict[tuple[int, Sound, int], tuple[int, ...]]:
+        return {}
+
+    def sounds(self, way: Phones) -> Sounds:
+        last = len(way) - 1
+        return tuple(
+            (self.numbers[phone], FIRST * (at == 0) + LAST * (at == last))
+            for at, phone in enumerate(way)
+        )
+
+    def states(self, left: int, sound: Sound, right: int) -> tuple[int, ...]:
+        if (key := (left, sound, right)) not in self._known:
+            answers, found = (left, right, sound[1]), []
+            for place in self.roots[PARTS * sound[0] : PARTS * (sound[0] + 1)]:
+                while place >= 0:
+                    about, question, yes, no = self.splits[place]
+                    place = yes if answers[about] in self.questions[question] else no
+                found.append(-1 - place)
+            self._known[key] = tuple(found)
+        return self._known[key]
+
+    def tie(self, contexts: Array) -> Array:
+        """The state for each row of left, right, position, phone and part."""
+        states = [
+            self.states(a, (phone, at), b)[part] for a, b, at, phone, part in contexts.tolist()
+        ]
+        return np.array(states, np.int32)
+
+    def save(self, path: Path) -> None:
+        write_json(path, {"format_version": FORMAT_VERSION, **asdict(self)})
+
+    @classmethod
+    def load(cls, path: Path) -> "Hmm":
+        require(path.is_file(), f"{path.parent} has no {path.name}: make it with 'senone build'.")
+        try:
+            return cls(**read_json(path, FORMAT_VERSION))
+        except TypeError as error:
+            raise SenoneError(f"{path} is damaged ({error}).") from error

@@ -1,0 +1,63 @@
+"""An utterance's log-likelihoods on a worker, from Gaussians or from a network."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from senone.recognizer.acoustic.gaussians import Gaussians
+from senone.shards.reader import Shards, Window
+from senone.shards.utterance import Floats
+from senone.trainer.model import Model
+from senone.trainer.run.tasks import BasicHost, kept
+
+KEPT_NUMBERS = 2**26  # more scores than this are computed again for each pass
+
+
+class Scores:
+    """Batches of frames x states, which can be gone through more than once."""
+
+    def __init__(
+        self, window: Window, compute: Callable[[Window], Iterator[Floats]], host: BasicHost
+    ) -> None:
+        self.window, self.compute, self.host = window, compute, host
+        self.frames = len(window.features)
+        self.batches: list[Floats] = []
+
+    def __iter__(self) -> Iterator[Floats]:
+        batches = []
+        for rows in self.batches or self.compute(self.window):
+            self.host.beat()
+            if self.frames * rows.shape[1] <= KEPT_NUMBERS:
+                batches.append(rows)
+            yield rows
+        self.batches = batches
+
+
+@dataclass(frozen=True)
+class Speech:
+    """Shards, and the acoustic model that hears them."""
+
+    shards: Path
+    normalize: str
+    model: Gaussians | Path | None  # None before there is one
+
+    def scores(self, host: BasicHost, utterance: int) -> Scores:
+        place = self.shards, self.normalize
+        shards = kept(host, "shards", place, lambda: Shards(*place))
+        window = shards.read(np.array([[utterance, utterance + 1]]))
+        return Scores(window, lambda window: self._loglikes(host, window), host)
+
+    def _loglikes(self, host: BasicHost, window: Window) -> Iterator[Floats]:
+        model = self.model
+        if isinstance(model, Gaussians):
+            return model.loglikes(window)
+        from senone.trainer.inference import Scorer  # torch takes seconds to import
+
+        assert model is not None
+        scorer = kept(host, "scorer", model, lambda: Scorer.of(Model.load(model), host.gpu, "auto"))
+        # The scorer may scale the features in place.
+        return scorer.loglikes(
+            Window(window.features.copy(), window.labels, window.edges, window.wanted)
+        )

@@ -1,0 +1,1 @@
+"""Language models and the units that they are made of."""

@@ -1,0 +1,149 @@
+"""Trains the recurrent language model, an epoch at a time."""
+
+import logging
+import math
+import time
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from senone.recognizer.compiled import Array
+from senone.recognizer.language.config import RecurrentConfig
+from senone.recognizer.language.reading import Reading, common_phrases
+from senone.recognizer.language.recurrent import Recurrent, Shape
+from senone.recognizer.language.tokens import START_ID, sentence_edges
+from senone.shards.errors import require
+from senone.trainer.tensors import load_tensors, save_tensors
+
+log = logging.getLogger(__name__)
+RECURRENT_FILE, CHECKPOINT_FILE = "recurrent.safetensors", "checkpoint.safetensors"
+BATCH_TOKENS = 256, 2048  # least and most
+EPOCH_STEPS = 400  # a small text gets smaller batches
+EPOCHS = 2, 10  # least and most, between which a text gets TOKEN_BUDGET
+TOKEN_BUDGET = 12_000_000
+WARM_STEPS = 50
+VECTOR_RATE = 50  # Adagrad's on the input vectors, as a multiple of `rate`
+
+
+@dataclass(frozen=True)
+class Trained:
+    model: Recurrent
+    phrases: Array
+
+    def costs(self, text: Array) -> Array:
+        return Reading(text, self.phrases, self.model.skip.weight.device).costs(self.model)
+
+    @classmethod
+    def load(cls, path: Path, device: torch.device) -> "Trained":
+        tensors, facts = load_tensors(path)
+        phrases, model = tensors.pop("phrases"), Recurrent(Shape(**facts["shape"]))
+        model.load_state_dict({name: torch.from_numpy(value) for name, value in tensors.items()})
+        return cls(model.to(device), phrases)
+
+
+class Fitting:
+    def __init__(
+        self, config: RecurrentConfig, words: int, text: Array, device: torch.device
+    ) -> None:
+        torch.manual_seed(config.seed)
+        self.config, self.phrases = config, common_phrases(text)
+        classes = min(config.classes or round(words**0.5), words)
+        sizes = config.embedding, config.hidden, config.layers
+        self.shape = Shape(words, len(self.phrases) - 1, *sizes, classes)
+        self.model = model = Recurrent(self.shape)
+        model.softmax.start_from(torch.from_numpy(np.bincount(text, minlength=words)))
+        if config.word2vec:
+            _start_from_word2vec(model, text, config.seed)
+        model.to(device)
+        self.reading = Reading(text, self.phrases, device)
+        self.epochs = config.epochs or int(np.clip(round(TOKEN_BUDGET / len(text)), *EPOCHS))
+        self.tokens = int(np.clip(len(text) // EPOCH_STEPS, *BATCH_TOKENS))
+        self.dense = [
+            p for part in (model.lstm, model.skip, model.softmax) for p in part.parameters()
+        ]
+        matrices, biases = ([p for p in self.dense if p.dim() == dim] for dim in (2, 1))
+        groups = [{"params": matrices}, {"params": biases, "weight_decay": 0.0}]
+        self.optimizers = [
+            torch.optim.AdamW(
+                groups, betas=(0.9, 0.99), weight_decay=config.weight_decay, fused=True
+            ),
+            torch.optim.Adagrad([model.of_word.weight, model.of_phrase.weight], eps=1e-6),
+        ]
+
+    def run(self, folder: Path, dev: Array) -> list[dict[str, Any]]:
+        """Resumes from `folder`'s checkpoint, and leaves the best epoch's model there."""
+        checkpoint, metrics = folder / CHECKPOINT_FILE, list[dict[str, Any]]()
+        if checkpoint.exists():
+            metrics = self._restore(checkpoint)
+        for epoch in range(len(metrics), self.epochs):
+            began = time.perf_counter()
+            loss = self._epoch(epoch)
+            speed = len(self.reading.text) / (time.perf_counter() - began)
+            on_dev = float(np.exp(Trained(self.model, self.phrases).costs(dev).mean()))
+            require(math.isfinite(on_dev), "Training diverged: start a new run at a lower rate=.")
+            weights = {name: value.cpu().numpy() for name, value in self.model.state_dict().items()}
+            if all(on_dev < line["dev_perplexity"] for line in metrics):
+                facts = {"shape": asdict(self.shape)}
+                save_tensors(folder / RECURRENT_FILE, weights | {"phrases": self.phrases}, facts)
+            figures = {"train_perplexity": math.exp(loss), "dev_perplexity": on_dev}
+            metrics.append({"epoch": epoch + 1, "tokens_per_second": speed, **figures})
+            save_tensors(checkpoint, weights | self._moments(), {"metrics": metrics})
+            log.info(
+                "Epoch %d of %d: %.0f tokens/s, perplexity %.2f in training and %.2f on dev.",
+                *(epoch + 1, self.epochs, speed, *figures.values()),
+            )
+        return metrics
+
+    def _epoch(self, epoch: int) -> float:
+        config, total = self.config, torch.zeros(())
+        torch.manual_seed(config.seed * 1000 + epoch)
+        batches = self.reading.batches(self.tokens, np.random.default_rng([config.seed, epoch]))
+        for step, sentences in enumerate(batches, epoch * len(batches)):
+            pace = min((step + 1) / WARM_STEPS, 1) * (1 - step / (self.epochs * len(batches)))
+            for _, costs in self.reading.read(self.model, sentences, config.dropout):
+                (costs.sum() / self.tokens).backward()
+                total = total + costs.detach().sum()
+            torch.nn.utils.clip_grad_norm_(self.dense, 1.0)
+            for optimizer, gain in zip(self.optimizers, (1, VECTOR_RATE), strict=True):
+                for group in optimizer.param_groups:
+                    group["lr"] = config.rate * gain * pace
+                with torch.sparse.check_sparse_tensor_invariants(False):
+                    optimizer.step()
+                optimizer.zero_grad()
+        return float(total) / len(self.reading.text)
+
+    def _moments(self) -> dict[str, Array]:
+        return {
+            f"{number}/{parameter}/{name}": value.cpu().numpy()
+            for number, optimizer in enumerate(self.optimizers)
+            for parameter, values in optimizer.state_dict()["state"].items()
+            for name, value in values.items()
+        }
+
+    def _restore(self, checkpoint: Path) -> list[dict[str, Any]]:
+        arrays, facts = load_tensors(checkpoint)
+        states = [optimizer.state_dict() for optimizer in self.optimizers]
+        for key in [key for key in arrays if "/" in key]:
+            number, parameter, name = key.split("/")
+            value = torch.from_numpy(arrays.pop(key))
+            values = states[int(number)]["state"].setdefault(int(parameter), {})
+            values[name] = value.reshape(()) if name == "step" else value
+        for optimizer, state in zip(self.optimizers, states, strict=True):
+            optimizer.load_state_dict(state)
+        self.model.load_state_dict({name: torch.from_numpy(v) for name, v in arrays.items()})
+        return list(facts["metrics"])
+
+
+def _start_from_word2vec(model: Recurrent, text: Array, seed: int) -> None:
+    from gensim.models import Word2Vec
+
+    weight = model.of_word.weight.data
+    sentences = [[START_ID, *s.tolist()] for s in np.split(text, sentence_edges(text)[1:-1])]
+    trained = Word2Vec(
+        sentences, vector_size=weight.shape[1], window=2, min_count=1, workers=1, seed=seed
+    ).wv
+    vectors = torch.nn.functional.normalize(torch.from_numpy(trained.vectors))
+    weight[trained.index_to_key] = vectors * weight.norm(dim=1).mean()

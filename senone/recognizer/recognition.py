@@ -1,0 +1,74 @@
+"""Readies a built recogniser for a language model. Its graph and its tuned weights are cached."""
+
+import logging
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from senone.recognizer.acoustic.aligning import Transcribed
+from senone.recognizer.language.arpa import read_arpa
+from senone.recognizer.lexicon import Lexicon
+from senone.recognizer.search.decoder import Decoder
+from senone.recognizer.search.decoding import Decoding, SearchConfig
+from senone.recognizer.services import Mapper
+from senone.recognizer.spelling import is_mark, read_transcripts
+from senone.recognizer.system import HMM_FILE, MISSING_FILE, LexiconConfig, System
+from senone.recognizer.workplace import digest, file_digest
+from senone.shards.files import read_json, write_json
+from senone.trainer.model import MODEL_FILE
+
+log = logging.getLogger(__name__)
+FORMAT_VERSION = 1
+PHONE_LOOP = "phones"
+TUNING_FRAMES = 180_000  # half an hour of dev is enough
+
+
+@dataclass(frozen=True)
+class Recognition:
+    system: System
+    lm: str  # an ARPA file, or PHONE_LOOP
+    words: LexiconConfig
+    cache: Path
+
+    def decoder(self) -> Path:
+        system, words, loop = self.system, self.words, self.lm == PHONE_LOOP
+        arpa = system.phone_model if loop else Path(self.lm)
+        sources = [arpa, system.path / HMM_FILE, system.lexicon_file]
+        sources += [Path(words.lexicon)] if words.lexicon else []
+        sources += [Path(words.g2p, MODEL_FILE)] if words.g2p else []
+        folder = self.cache / digest(FORMAT_VERSION, loop, *map(file_digest, sources))
+        path, hmm = folder / "decoder.safetensors", system.hmm
+        if path.exists():
+            return path
+        log.info("Building the graph, which is kept in %s.", folder)
+        language = read_arpa(arpa)
+        folder.mkdir(parents=True, exist_ok=True)
+        if loop:
+            Decoder.phone_loop(hmm, language).save(path)
+            return path
+        vocabulary = [[word] for word in language.words if not is_mark(word)]
+        lexicon = system.lexicon(words, vocabulary, folder / MISSING_FILE)
+        Decoder.of(hmm, language, lambda w: list(map(hmm.sounds, lexicon.get(w)))).save(path)
+        return path
+
+    def tuned(self, workers: Mapper, decoder: Path, config: SearchConfig) -> SearchConfig:
+        """On the dev set that the recogniser was built with, whatever is to be decoded."""
+        if config.lm_weight is not None:
+            return config
+        system = self.system
+        path = decoder.with_name(f"{digest(asdict(config), file_digest(system.model_file))}.json")
+        if not path.exists():
+            log.info("Tuning the language model's weight on dev.")
+            shards = system.model.open_shards(system.dev_shards)
+            said = read_transcripts(
+                system.dev_phones if self.lm == PHONE_LOOP else system.dev_words
+            )
+            utterances = Transcribed(shards, said, Lexicon({})).sample(TUNING_FRAMES)
+            decoding = Decoding(decoder, system.speech(shards), config)
+            best, rate = decoding.tuned(workers, shards, utterances, said)
+            write_json(path, {"format_version": FORMAT_VERSION, **asdict(best), "dev_wer": rate})
+        values = read_json(path, FORMAT_VERSION)
+        rate, best = values.pop("dev_wer"), SearchConfig(**values)
+        log.info(
+            "lm_weight=%g penalty=%g: %.1f%% errors on dev.", best.lm_weight, best.penalty, rate
+        )
+        return best

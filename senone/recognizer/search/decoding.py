@@ -1,0 +1,116 @@
+"""Recognises a corpus on the workers, and picks the search's weights on transcribed speech."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import chain, product
+from pathlib import Path
+
+import numpy as np
+
+from senone.recognizer.acoustic.alignment import Span, align
+from senone.recognizer.acoustic.hmm import Hmm
+from senone.recognizer.acoustic.scores import Speech
+from senone.recognizer.nbest import Hypothesis
+from senone.recognizer.scoring import ScoringConfig, best_on_grid, comparable, edits
+from senone.recognizer.search.decoder import Decoder
+from senone.recognizer.search.tokens import Rules
+from senone.recognizer.services import Mapper, in_parts
+from senone.shards.errors import require_at_least
+from senone.shards.reader import Shards
+from senone.trainer.run.tasks import BasicHost, kept
+
+# The grid is searched within the lattices of one pass, which is made at its middle.
+WEIGHTS = 1.5, 2.2, 3.2, 4.5, 6.0, 7.0, 8.0, 9.0, 10.0, 11.5, 13.0, 15.0, 18.0
+PENALTIES = -4.0, -3.0, -2.0, -1.5, -1.0, -0.5, 0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0
+FORK_BEAM = 7.0
+
+
+@dataclass(frozen=True)
+class SearchConfig:
+    lm_weight: float | None = (
+        None  # on log-probabilities, beside the acoustic score; default: tuned
+    )
+    penalty: float | None = (
+        None  # for each word, in the language model's nats; tuned with the weight
+    )
+    beam: float = 14.0  # in the language model's nats
+    max_active: int = 6000
+
+    def __post_init__(self) -> None:
+        require_at_least(0.1, lm_weight=self.lm_weight, beam=self.beam)
+        require_at_least(-100, penalty=self.penalty)
+        require_at_least(10, max_active=self.max_active)
+
+    def rules(self, forks: bool) -> Rules:
+        scale, penalty = 1 / (self.lm_weight or WEIGHTS[len(WEIGHTS) // 2]), self.penalty or 0.0
+        return Rules(
+            scale, float(penalty), float(self.beam), self.max_active, FORK_BEAM * forks, False
+        )
+
+
+@dataclass(frozen=True)
+class Recognised:
+    key: str
+    hypotheses: list[Hypothesis]  # best first
+    spans: list[Span]  # of the best one's words, if they were asked for
+
+
+@dataclass(frozen=True)
+class Decoding:
+    decoder: Path
+    speech: Speech
+    config: SearchConfig
+    nbest: int = 1
+    timing: Hmm | None = None  # given, the best words are aligned
+
+    def run(self, workers: Mapper, shards: Shards) -> Iterator[Recognised]:
+        parts = in_parts(shards, range(len(shards.keys)))
+        found = chain.from_iterable(workers.map(self._recognise, parts))
+        return (Recognised(key, *result) for key, result in zip(shards.keys, found, strict=True))
+
+    def _load(self, host: BasicHost) -> Decoder:
+        return kept(host, "decoder", self.decoder, lambda: Decoder.load(self.decoder))
+
+    def _recognise(
+        self, host: BasicHost, part: list[int]
+    ) -> list[tuple[list[Hypothesis], list[Span]]]:
+        decoder, results = self._load(host), []
+        for utterance in part:
+            scores = self.speech.scores(host, utterance)
+            paths = decoder.search(scores, self.config.rules(self.nbest > 1)).best(self.nbest)
+            ways = [decoder.ways[label] for label in paths[0].labels]
+            timed = self.timing and align(self.timing, ways, scores, scores.frames)
+            best = [Hypothesis(decoder.words(p.labels), p.acoustic, p.language) for p in paths]
+            results.append((best, timed.words() if timed else []))
+        return results
+
+    def tuned(
+        self, workers: Mapper, shards: Shards, utterances: list[int], said: dict[str, list[str]]
+    ) -> tuple[SearchConfig, float]:
+        """The config with its weight and any open penalty filled in, and their error rate."""
+        weights, penalties = self._grid()
+        found = chain.from_iterable(workers.map(self._vary, in_parts(shards, utterances)))
+        references = {shards.keys[number]: said[shards.keys[number]] for number in utterances}
+        errors = np.zeros(len(weights) * len(penalties), int)
+        for (key, words), variants in zip(references.items(), found, strict=True):
+            for heard, places in variants.items():
+                (pair,) = comparable({key: words}, {key: list(heard)}, ScoringConfig(None, False))
+                errors[places] += sum(edits(*pair))
+        errors = errors.reshape(len(weights), -1)
+        weight, penalty = best = best_on_grid(errors)
+        rate = 100 * errors[best] / max(sum(map(len, references.values())), 1)
+        return replace(self.config, lm_weight=weights[weight], penalty=penalties[penalty]), rate
+
+    def _grid(self) -> tuple[tuple[float, ...], tuple[float, ...]]:
+        return WEIGHTS, PENALTIES if self.config.penalty is None else (self.config.penalty,)
+
+    def _vary(self, host: BasicHost, part: list[int]) -> list[dict[tuple[str, ...], list[int]]]:
+        """For each utterance, what is heard, and at which places of the grid."""
+        decoder, results = self._load(host), []
+        for utterance in part:
+            lattice = decoder.search(self.speech.scores(host, utterance), self.config.rules(True))
+            variants: dict[tuple[str, ...], list[int]] = {}
+            for place, point in enumerate(product(*self._grid())):
+                variants.setdefault(tuple(decoder.words(lattice.labels(*point))), []).append(place)
+            results.append(variants)
+        return results

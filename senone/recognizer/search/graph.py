@@ -1,0 +1,152 @@
+"""Graphs of HMM states for a transcript or for a whole vocabulary, with cross-word context.
+
+Words meet at junctions, one for each pair of a last phone and a next first phone. From there
+they share a prefix tree. A word's label stands before its last phone, so that words with the
+same ending share that phone's copies for each right context too.
+"""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from senone.recognizer.acoustic.hmm import FIRST, LAST, SILENT, Hmm, Sound, Sounds
+from senone.recognizer.compiled import Array
+
+NO_WORD = -1
+JUNCTION, WORD_END = -1, -2  # nodes that take no frame; arcs between two go in this order
+PAUSE = SILENT, FIRST + LAST
+Entry = tuple[int, Sounds, float]  # a word's label, one way to say it, and its expected cost
+
+
+class Graph(NamedTuple):
+    state: Array  # each node's tied state, or JUNCTION or WORD_END
+    first_arc: Array  # of each node, then the total
+    target: Array  # of each arc
+    label: Array
+    cost: Array  # a word's expected cost is charged early, and refunded with its label
+    starts: Array
+    final: Array
+    meaning: Array  # each node's position, phone and part, and its word's place in the transcript
+
+
+class _Builder:
+    def __init__(self, hmm: Hmm) -> None:
+        self.hmm = hmm
+        self.nodes: dict[Hashable, int] = {}
+        self.rows: list[tuple[int, int, int, int, int]] = []  # a node's state and its meaning
+        self.arcs: dict[tuple[int, int, int], float] = {}
+
+    def mute(self, kind: int, *key: Hashable) -> int:
+        node = self.nodes.setdefault((kind, *key), len(self.rows))
+        if node == len(self.rows):
+            self.rows.append((kind, 0, 0, 0, 0))
+        return node
+
+    def phone(self, key: Hashable, left: int, sound: Sound, right: int, slot: int) -> range:
+        """A chain of nodes, which contexts that give the same states share."""
+        states = self.hmm.states(left, sound, right)
+        first = self.nodes.setdefault((key, slot, sound, states), len(self.rows))
+        if first == len(self.rows):
+            self.rows += [(s, sound[1], sound[0], part, slot) for part, s in enumerate(states)]
+            for node in range(first, len(self.rows) - 1):
+                self.arcs[node, node + 1, NO_WORD] = 0.0
+        return range(first, first + len(states))
+
+    def pause(self, slot: int, lefts: Iterable[int], rights: Iterable[int]) -> None:
+        """Optional silence, of any length, between the junctions before a word."""
+        chain = self.phone(slot, SILENT, PAUSE, SILENT, NO_WORD)
+        for left in lefts:
+            self.arcs[self.mute(JUNCTION, slot, left, SILENT), chain[0], NO_WORD] = 0.0
+        for right in rights:
+            self.arcs[chain[-1], self.mute(JUNCTION, slot, SILENT, right), NO_WORD] = 0.0
+
+    def words(
+        self, entries: Sequence[Entry], slot: int, after: int, lefts: set[int], rights: set[int]
+    ) -> None:
+        """From the junctions of `slot` to those of `after`."""
+        least: dict[Sounds, float] = defaultdict(lambda: np.inf)
+        for _, sounds, cost in entries:
+            for size in range(2, len(sounds) + 1):
+                least[sounds[:size]] = min(least[sounds[:size]], cost)
+        exits: dict[Sounds, set[int]] = {}  # of a prefix's last phone but one
+        endings: dict[tuple[int, Sound], int] = {}
+
+        def ending(left: int, sound: Sound) -> int:
+            if (left, sound) not in endings:
+                node = endings[left, sound] = self.mute(WORD_END, slot, left, sound)
+                for right in rights:
+                    chain = self.phone(left, left, sound, right, slot)
+                    junction = self.mute(JUNCTION, after, sound[0], right)
+                    self.arcs[node, chain[0], NO_WORD] = self.arcs[chain[-1], junction, NO_WORD] = 0
+            return endings[left, sound]
+
+        for label, sounds, _ in entries:
+            first = sounds[0][0]
+            if len(sounds) == 1:
+                for left in lefts:
+                    junction = self.mute(JUNCTION, slot, left, first)
+                    self.arcs[junction, ending(left, sounds[0]), label] = 0.0
+                continue
+            for size in range(2, len(sounds) + 1):
+                if (prefix := sounds[:size]) in exits:
+                    continue
+                if size == 2:
+                    ways_in = [(left, self.mute(JUNCTION, slot, left, first)) for left in lefts]
+                else:
+                    ways_in = [(prefix[-3][0], node) for node in exits[prefix[:-1]]]
+                cost, exits[prefix] = least[prefix] - least.get(prefix[:-1], 0.0), set()
+                for left, node in ways_in:
+                    chain = self.phone(prefix, left, prefix[-2], prefix[-1][0], slot)
+                    self.arcs[node, chain[0], NO_WORD] = cost
+                    exits[prefix].add(chain[-1])
+            for node in exits[sounds]:
+                self.arcs[node, ending(sounds[-2][0], sounds[-1]), label] = -least[sounds]
+
+    def graph(self, starts: list[int], finals: list[int]) -> Graph:
+        rows, arcs = np.array(self.rows, np.int32), np.array(list(self.arcs), np.int32)
+        order = np.argsort(arcs[:, 0], kind="stable")
+        source, target, label = arcs[order].T.copy()
+        return Graph(
+            state=rows[:, 0].copy(),
+            first_arc=np.searchsorted(source, np.arange(len(rows) + 1)).astype(np.int32),
+            target=target,
+            label=label,
+            cost=np.array(list(self.arcs.values()), np.float32)[order],
+            starts=np.array(starts, np.int32),
+            final=np.isin(np.arange(len(rows)), finals),
+            meaning=rows[:, 1:].copy(),
+        )
+
+
+def _edges(ways: Iterable[Sounds], end: int) -> set[int]:
+    return {SILENT, *(sounds[end][0] for sounds in ways)}
+
+
+def transcript_graph(hmm: Hmm, words: list[list[Sounds]]) -> Graph:
+    """Each word in any of its ways, with optional silence around each."""
+    builder = _Builder(hmm)
+    lefts = [_edges(ways, -1) for ways in [[], *words]]
+    rights = [_edges(ways, 0) for ways in [*words, []]]
+    for slot in range(len(words) + 1):
+        builder.pause(slot, lefts[slot], rights[slot])
+    for slot, ways in enumerate(words):
+        entries = [(NO_WORD, sounds, 0.0) for sounds in ways]
+        builder.words(entries, slot, slot + 1, lefts[slot], rights[slot + 1])
+    return builder.graph(
+        [builder.mute(JUNCTION, 0, SILENT, right) for right in rights[0]],
+        [builder.mute(JUNCTION, len(words), left, SILENT) for left in lefts[-1]],
+    )
+
+
+def vocabulary_graph(hmm: Hmm, entries: Sequence[Entry]) -> Graph:
+    """Any sequence of these words. The search applies the language model as it goes."""
+    builder = _Builder(hmm)
+    lefts, rights = (_edges((sounds for _, sounds, _ in entries), end) for end in (-1, 0))
+    builder.pause(0, lefts, rights)
+    builder.words(entries, 0, 0, lefts, rights)
+    return builder.graph(
+        [builder.mute(JUNCTION, 0, SILENT, right) for right in rights],
+        [builder.mute(JUNCTION, 0, left, SILENT) for left in lefts],
+    )
