@@ -4,12 +4,10 @@ import logging
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from senone.recognizer.acoustic.aligning import Transcribed
 from senone.recognizer.language.arpa import read_arpa
-from senone.recognizer.lexicon import Lexicon
 from senone.recognizer.search.decoder import Decoder
 from senone.recognizer.search.decoding import Decoding, SearchConfig
-from senone.recognizer.services import Mapper
+from senone.recognizer.services import Mapper, sample
 from senone.recognizer.spelling import is_mark, read_transcripts
 from senone.recognizer.system import HMM_FILE, MISSING_FILE, LexiconConfig, System
 from senone.recognizer.workplace import digest, file_digest
@@ -62,7 +60,8 @@ class Recognition:
             said = read_transcripts(
                 system.dev_phones if self.lm == PHONE_LOOP else system.dev_words
             )
-            utterances = Transcribed(shards, said, Lexicon({})).sample(TUNING_FRAMES)
+            known = [number for number, key in enumerate(shards.keys) if key in said]
+            utterances = sample(shards.lengths, known, TUNING_FRAMES)
             decoding = Decoding(decoder, system.speech(shards), config)
             best, rate = decoding.tuned(workers, shards, utterances, said)
             write_json(path, {"format_version": FORMAT_VERSION, **asdict(best), "dev_wer": rate})

@@ -10,6 +10,7 @@ import numpy as np
 from senone.shards.labels.reading import LabelSet
 from senone.shards.reader import Shards
 from senone.shards.sources.corpus import Corpus
+from senone.shards.utterance import Counts
 from senone.trainer.config import MethodConfig, TrainingConfig
 from senone.trainer.run.folder import RunFolder
 from senone.trainer.run.tasks import BasicHost
@@ -34,6 +35,12 @@ class Services(Mapper, Protocol):
 
     def train(self, config: TrainingConfig) -> None:
         """To the end, or from where it stopped."""
+
+
+def sample(lengths: Counts, utterances: Sequence[int], frames: int) -> list[int]:
+    """Random ones, the same each time, with about this many frames at most."""
+    order = np.random.default_rng(0).permutation(utterances)
+    return sorted(order[lengths[order].cumsum() - lengths[order] < frames].tolist())
 
 
 def in_parts(shards: Shards, utterances: Sequence[int]) -> list[list[int]]:

@@ -29,6 +29,12 @@ class Window:
     edges: Counts  # each utterance's first frame, then the total
     wanted: range
 
+    @classmethod
+    def of(cls, features: Floats, edges: Counts | None = None) -> "Window":
+        """Frames with no labels: one utterance, unless `edges` are given."""
+        edges = np.array([0, len(features)]) if edges is None else edges
+        return cls(features, np.zeros(len(features), np.int32), edges, range(len(features)))
+
 
 class Shards:
     def __init__(self, folder: Path, normalize: str | None = None) -> None:
@@ -82,6 +88,9 @@ class Shards:
                 path.is_file() and path.stat().st_size == size,
                 f"{path} is missing, or is not the {size:,} bytes that were written. {CURE}",
             )
+
+    def utterance(self, number: int) -> Window:
+        return self.read(np.array([[number, number + 1]]))
 
     def read(self, blocks: Counts, wanted: range | None = None) -> Window:
         """`blocks` has rows of (first, past the last) utterance, each row within one shard."""

@@ -81,8 +81,7 @@ class Scorer:
             rows -= mean
         elif self.model.normalize != "none":
             rows -= rows.mean(axis=0, dtype=np.float64).astype(np.float32)
-        window = Window(rows, np.zeros(len(rows), "i4"), np.array([0, len(rows)]), range(len(rows)))
-        return np.concatenate(list(getattr(self, output)(window)))
+        return np.concatenate(list(getattr(self, output)(Window.of(rows))))
 
     def fit(self, window: Window) -> Fit:
         loss = right = torch.zeros((), dtype=torch.float64, device=self.device)

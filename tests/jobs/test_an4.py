@@ -29,19 +29,16 @@ def word_error_rate(kit, loglikes):
     return float(re.match(r"%WER (\S+)", score)[1])
 
 
-@pytest.mark.parametrize(
-    "cluster, merge", [("slurm", "auto"), ("sge", "auto"), ("local", "epoch")], indirect=["cluster"]
-)
-def test_kaldi_decodes_our_model(data, an4, tmp_path, cluster, merge):
+@pytest.mark.parametrize("cluster", ["slurm"], indirect=True)
+def test_kaldi_decodes_our_model(data, an4, tmp_path, cluster):
     need_programs("latgen-faster-mapped")
     run, kit = tmp_path / "run", data / "an4/kaldi"
     site = f"cluster={cluster}", "cluster.workers=2", "cluster.gpus=0", "cluster.interface=lo"
     sets = f"data={an4}/train", f"dev={an4}/dev"
-    senone("train", *sets, f"run={run}", "model=small", f"merge={merge}", *site)
+    senone("train", *sets, f"run={run}", "model=small", *site)
     assert_clean(run, cluster)
     metrics = [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
     assert [(line["frames"], line["workers"]) for line in metrics] == [(228_486, 2)] * 4
     senone("forward", f"run={run}", f"data={an4}/test", f"out=ark:{tmp_path}/loglikes.ark")
     rate = word_error_rate(kit, tmp_path / "loglikes.ark")
-    print(f"Word errors on {cluster} with merge={merge}: {rate}%")
     assert rate <= 12

@@ -50,4 +50,5 @@ def test_speed_measures_senone_and_each_peer(tmp_path):
     senone("bench", "speed", f"out={tmp_path}", *keys)
     names = {row["what"] for row in json.loads((tmp_path / "results.json").read_text())["rows"]}
     assert names >= {"Senone train, optimizer=natural", "Matrix products alone", "PyTorch, float32"}
+    assert names >= {"PyTorch DDP, two workers", "Senone loader", "Senone forward"}
     assert ("Kaldi nnet3" in names) == bool(shutil.which("nnet3-train"))

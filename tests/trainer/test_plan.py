@@ -1,10 +1,13 @@
 import numpy as np
 import pytest
 import torch
+import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
+from senone.jobs.settings import CONFIGS
 from senone.trainer.config import MergeConfig, ScheduleConfig, TrainingConfig
+from senone.trainer.run.advice import describe_merges, merges_an_epoch
 from senone.trainer.run.plan import Plan
 from senone.trainer.run.progress import Progress
 from senone.trainer.run.recipe import derive_recipe
@@ -20,28 +23,47 @@ def recipe(replicas, frames, gpu=True, merge="auto"):
     st.integers(1, 64), st.integers(64, 10**8), st.booleans(), st.sampled_from(["auto", "epoch"])
 )
 def test_rounds_and_windows_each_cover_every_frame_once(replicas, frames, gpu, merge):
-    plan = Plan(recipe(replicas, frames, gpu, merge), epochs=2)
-    rounds = [steps for stretch in plan.stretches() for steps in stretch]
-    assert merge == "auto" or replicas == 1 or len(rounds) == 1
-    for cuts in (rounds, plan.windows()):
-        parts = [part for r in range(replicas) for steps in cuts if (part := plan.frames(r, steps))]
-        assert [0, *(part.stop for part in parts)] == [*(part.start for part in parts), frames]
+    for epoch in map(Plan(recipe(replicas, frames, gpu, merge), epochs=2).epoch, (0, 1)):
+        rounds = [steps for stretch in epoch.stretches() for steps in stretch]
+        assert merge == "auto" or replicas == 1 or len(rounds) == 1 or epoch.warm
+        for cuts in (rounds, epoch.windows()):
+            parts = [p for r in range(replicas) for steps in cuts if (p := epoch.frames(r, steps))]
+            assert [0, *(part.stop for part in parts)] == [*(part.start for part in parts), frames]
+
+
+@pytest.mark.parametrize("hours", [2 / 3, 5, 320, 3000])
+@pytest.mark.parametrize("replicas", [2, 8, 64])
+def test_merges_are_cheap_or_the_run_says_what_is_worth_having(hours, replicas):
+    made = recipe(replicas, frames := int(hours * 360_000))
+    merges, share = merges_an_epoch(made)
+    advice = describe_merges(TrainingConfig("data", "run"), made, 42_700_000, gpu=True)
+    assert merges >= min(2 * replicas**0.5, frames / replicas / made.minibatch / 2)
+    assert (share > 0.12) == ("worth having" in advice)
+    assert share <= 0.12 or hours < 320 or replicas == 64
+    assert 0 < made.warm_steps * made.minibatch <= frames / 4
+
+
+def test_the_warm_start_is_one_replicas_training():
+    alone, shared = (Plan(recipe(n, 5_000_000, gpu=False), 4).epoch(0) for n in (1, 8))
+    assert not alone.warm and shared.replicas(0) == 1 and not shared.frames(1, shared.warm)
+    assert shared.pace(0) == 1 and shared.pace(shared.shared.start) > 3
+    assert shared.max_change(0) == pytest.approx(0.75 * (shared.recipe.minibatch / 512) ** 0.5)
 
 
 def test_commits_are_minutes_apart_at_the_nominal_speed():
-    plan = Plan(recipe(8, 3000 * 360_000 * 10), epochs=1)
+    plan = Plan(recipe(8, 3000 * 360_000 * 10), epochs=1).epoch(0)
     steps = max(stretch[-1].stop - stretch[0].start for stretch in plan.stretches())
     assert 200 < steps * plan.recipe.minibatch * 6 * 42.7e6 / 400e12 <= 301
 
 
 def test_the_rate_falls_linearly_to_zero():
     plan = Plan(recipe(1, 512_000), epochs=4)
-    assert [plan.pace(epoch, 0) for epoch in range(5)] == [1, 0.75, 0.5, 0.25, 0]
+    assert [plan.epoch(epoch).pace(0) for epoch in range(5)] == [1, 0.75, 0.5, 0.25, 0]
 
 
 def test_weight_decay_adds_up_to_its_setting_over_an_epoch():
-    plan = Plan(recipe(1, 1024 * 1003), epochs=10**6)
-    total = np.log([plan.shrink(0, step) for step in range(plan.steps)]).sum()
+    plan = Plan(recipe(1, 1024 * 1003), epochs=10**6).epoch(0)
+    total = np.log([plan.shrink(step) for step in plan.shared]).sum()
     assert total == pytest.approx(-plan.recipe.optimizer.weight_decay, rel=0.01)
 
 
@@ -61,3 +83,23 @@ def test_the_outer_optimiser_is_nesterovs():
     assert outer.model.item() == 13
     outer.apply(torch.tensor([2.0]))  # velocity 4; 13 + 0.5 * (2 + 2)
     assert outer.model.item() == 15
+
+
+@pytest.mark.parametrize(
+    "name, expected",
+    [
+        # Chen and Huo, with block momentum 3/4: D = 4, W = 14, and the next start is W + 3/4 D = 17;
+        # then D = 3 + 2, W = 19, and the start is 22.75.
+        ("bmuf", [17, 22.75]),
+        # Nesterov at rate 0.7: 10 + 0.7 * (4 + 0.9 * 4), and then + 0.7 * (2 + 0.9 * 5.6).
+        ("diloco", [15.32, 20.248]),
+    ],
+)
+def test_a_preset_is_its_papers_rule(name, expected):
+    merge = MergeConfig(**yaml.safe_load((CONFIGS / "merge" / f"{name}.yaml").read_text()))
+    made = derive_recipe(TrainingConfig("data", "run", merge=merge), 4, 10**8, 10**6, True, True)
+    outer = OuterOptimizer(torch.tensor([10.0]), made.merge.rate, made.momentum)
+    for change, after in zip([4.0, 2.0], expected, strict=True):
+        outer.apply(torch.tensor([change]))
+        assert outer.model.item() == pytest.approx(after)
+    assert made.rate_gain == 1 if name == "bmuf" else made.merge_steps == 500

@@ -67,7 +67,7 @@ def test_each_frame_is_trained_once_an_epoch_within_its_utterance(tmp_path, monk
         )
         assert not count or feed.step.mask.sum() == count
         assert rows[:, 2, 2].round().tolist() == feed.step.labels[:count].tolist()
-        seen[epoch] += rows[:, :, :2].round().astype(int).tolist()
+        seen[epoch.number] += rows[:, :, :2].round().astype(int).tolist()
         return count
 
     monkeypatch.setattr(Feed, "fill", spy)
@@ -109,7 +109,7 @@ def test_resuming_after_every_commit_changes_nothing(tiny, tmp_path, reference):
     while not (running := coordinator(tiny, tmp_path, commits % 3 + 1, **FOUR)).progress.finished:
         running.advance()
         commits += 1
-    assert commits == 10 and weights(tmp_path) == weights(reference)
+    assert commits == 12 and weights(tmp_path) == weights(reference)
     assert len(list((tmp_path / "checkpoints").iterdir())) == 1
 
 
@@ -157,7 +157,7 @@ def test_a_diverged_replica_is_never_averaged_in(tiny, tmp_path, monkeypatch, ca
     fill = Feed.fill
 
     def spoil(feed, epoch, number):
-        if (feed.replica, epoch, number, feed.plan.rate_factor) == (1, 1, 4, 1):
+        if (feed.replica, epoch.number, number, feed.plan.rate_factor) == (1, 1, 4, 1):
             feed.step.master.biases[-1][3] = poison
         return fill(feed, epoch, number)
 

@@ -28,12 +28,18 @@ class Point:
 
     def total(self, key: str) -> float:
         """Over a run's epochs, as the mean of the repeats."""
-        return statistics.mean(sum(line[key] for line in r.progress.metrics) for r in self.runs)
+        return statistics.mean(sum(e.get(key, 0) for e in r.progress.metrics) for r in self.runs)
 
     @property
     def speeds(self) -> list[float]:
         lines = (run.progress.metrics for run in self.runs)
         return [sum(e["frames"] for e in run) / sum(e["seconds"] for e in run) for run in lines]
+
+    @property
+    def shared_speed(self) -> float:
+        """After the warm start."""
+        frames = self.total("frames") - self.total("warm_frames")
+        return frames / (self.total("seconds") - self.total("warm_seconds"))
 
     @property
     def losses(self) -> list[float]:
@@ -51,7 +57,7 @@ class Point:
 
 
 class Projection:
-    """An epoch takes its computing, divided among the workers, and its merges and commits.
+    """A run takes its warm start, the rest divided among the workers, its merges and its commits.
 
     Computing is as fast as on the fewest workers. A merge's and a commit's cost come from the
     next fewest, and the bytes that a worker sends grow with (N - 1) / N.
@@ -63,21 +69,21 @@ class Projection:
         self.parameters, self.gpu = parameters, gpu
         busy = first.total("computing_seconds") + first.total("loading_seconds")
         self.worker_speed = first.total("frames") / busy / first.workers
-        recipe = second.runs[0].recipe
-        merges, commits = (
-            n * second.total("frames") / recipe.frames for n in Plan(recipe, 1).counts()
-        )
+        merges, commits = Plan(second.runs[0].recipe, second.runs[0].progress.epoch).counts()
         merging = second.total("merging_seconds") + second.total("waiting_seconds")
         rest = second.total("seconds") - merging
         rest -= second.total("computing_seconds") + second.total("loading_seconds")
+        merging = max(merging - second.total("warm_seconds") * (1 - 1 / second.workers), 0)
         self.merge_seconds = merging / merges / max(1 - 1 / second.workers, 0.5)
         self.commit_seconds = max(rest, 0) / commits
 
     def speed(self, config: TrainConfig, workers: int, frames: int) -> float:
         recipe = derive_recipe(config, workers, frames, self.parameters, self.gpu, spectra=True)
-        merges, commits = Plan(recipe, 1).counts()
-        seconds = frames / workers / self.worker_speed + commits * self.commit_seconds
-        return frames / (seconds + merges * self.merge_seconds * (1 - 1 / workers))
+        merges, commits = Plan(recipe, config.epochs).counts()
+        total, alone = config.epochs * frames, recipe.warm_steps * recipe.minibatch
+        seconds = (alone + (total - alone) / workers) / self.worker_speed
+        seconds += commits * self.commit_seconds + merges * self.merge_seconds * (1 - 1 / workers)
+        return total / seconds
 
 
 def tabulate(points: list[Point], projection: Projection, target: float) -> list[Row]:
@@ -95,6 +101,7 @@ def tabulate(points: list[Point], projection: Projection, target: float) -> list
                 "frames_per_second": speed,
                 "frames_per_second_spread": max(point.speeds) - min(point.speeds),
                 "speedup": speedup,
+                "speedup_after_warm_start": point.shared_speed / base.shared_speed,
                 "efficiency": speedup * base.workers / point.workers,
                 "dev_cross_entropy": statistics.mean(point.losses),
                 "dev_cross_entropy_spread": max(point.losses) - min(point.losses),

@@ -51,9 +51,10 @@ def main(config: Config) -> None:
         decoder = recognition.decoder()
         search = recognition.tuned(services, decoder, search)
         timing = system.hmm if ctm else None
-        found = Decoding(decoder, system.speech(shards), search, config.nbest, timing)
+        decoding = Decoding(decoder, system.speech(shards), search, config.nbest, timing)
+        found = decoding.run(services, shards, range(len(shards.keys)))
         silent = [Recognised(key, [Hypothesis([], 0, 0)], []) for key in shards.dropped]
-        for result in merge(found.run(services, shards), silent, key=lambda result: result.key):
+        for result in merge(found, silent, key=lambda result: result.key):
             words = result.hypotheses[0].words
             print(format_transcripts({result.key: words}), end="", file=out)
             if ctm:

@@ -3,12 +3,11 @@
 import platform
 import socket
 import tempfile
-import time
-from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
+from senone.jobs.bench.pairs import merge_gbps
 from senone.jobs.cluster.config import ClusterConfig
 from senone.jobs.cluster.fleet import StartError
 from senone.jobs.cluster.gpus import with_devices
@@ -16,8 +15,6 @@ from senone.jobs.cluster.pool import Pool, open_pool
 from senone.shards.errors import SenoneError, require
 from senone.trainer.run.tasks import Host, WorkerLostError
 
-MERGED_NUMBERS = 2**24
-MERGES = 3
 CURES = (
     "If the log names a missing program or module, cluster.setup must make this Python work on "
     "the nodes. If there is no log, run= must be a folder that they share."
@@ -66,7 +63,7 @@ def _examine(pool: Pool, folder: Path) -> None:
         "No second worker came in cluster.patience_seconds, so merging was not tried. "
         "Try a freer cluster.queue.",
     )
-    gbps = min(pool.run([partial(_merge_speed, rank) for rank in range(2)]))
+    gbps = merge_gbps(pool)
     _ok(f"merge: {gbps:.1f} Gb/s over {pool.config.backend}; train with merge.link_gbps={gbps:.2g}")
 
 
@@ -86,24 +83,3 @@ def _describe(path: Path, host: Host) -> dict[str, str]:
         "torch": str(torch.__version__),
         "device": f"{describe(device)}, with products in {product_dtype('auto', device)}",
     }
-
-
-def _merge_speed(rank: int, host: Host) -> float:
-    """Gigabits a second that each worker sends, over a whole merge with its copies and sums."""
-    import torch
-
-    from senone.trainer.step.device import choose_device
-    from senone.trainer.worker.merge import OrderedSum
-    from senone.trainer.worker.peers import Peers
-
-    change, seconds = torch.ones(MERGED_NUMBERS, device=choose_device(host.gpu)), []
-    with closing(Peers(host, rank, 2, change.device)) as peers:
-        changes = OrderedSum(peers, MERGED_NUMBERS, torch.bfloat16)
-        for merge in range(1, MERGES + 1):
-            began = time.perf_counter()
-            changes.offer(change)
-            right = bool(changes.collect(change).min() == 2**merge)
-            seconds.append(time.perf_counter() - began)
-            require(right, "A merge gave a wrong sum: try the other cluster.backend.")
-            host.beat()
-    return MERGED_NUMBERS * 16 / min(seconds) / 1e9

@@ -26,7 +26,7 @@ def main(config: Config) -> None:
     extra = [key for key in hypotheses if key not in references]
     require(
         len(extra) < len(hypotheses) or not extra,
-        f"{config.hyp} has keys like {extra[:2]}, and {ref} like {list(references)[:2]}: none match.",
+        f"No key matches: {config.hyp}'s are like {extra[:2]}, {ref}'s {list(references)[:2]}.",
     )
     if extra:
         log.warning("Left out %d hypotheses with no reference, such as '%s'.", len(extra), extra[0])

@@ -1,22 +1,28 @@
 """`senone bench speed`: one worker's frames a second, beside the peers', taking turns."""
 
 import logging
+import os
 import shutil
 import statistics
 import tempfile
 import time
 from collections import deque
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 import torch
 
 from senone.jobs.bench import peers
+from senone.jobs.bench.kaldi import Nnet3
+from senone.jobs.bench.pairs import ddp_frames_per_second, merge_gbps
 from senone.jobs.bench.results import versions, write_results
 from senone.jobs.cluster.config import ClusterConfig
-from senone.jobs.cluster.gpus import with_devices
+from senone.jobs.cluster.gpus import visible_gpus, with_devices
+from senone.jobs.cluster.pool import Pool, open_pool
 from senone.jobs.report.page import element, page, table
 from senone.jobs.sharding import shard_on
 from senone.jobs.training import TrainConfig, train
@@ -35,6 +41,7 @@ from senone.trainer.step.device import choose_device, describe, product_dtype
 
 log = logging.getLogger(__name__)
 Measure = Callable[[], float]
+LOADED_FRAMES = 2**20  # a window
 
 
 @dataclass(frozen=True)
@@ -46,6 +53,7 @@ class Config:
     repeats: int = 3
     threads: int = 1
     compile: bool = True  # also time torch.compile, which needs a C++ compiler
+    pairs: bool = True  # also time two workers, where there are two devices
     model: ModelConfig = field(default_factory=ModelConfig)
 
     def __post_init__(self) -> None:
@@ -66,6 +74,10 @@ def main(config: Config) -> None:
             for name, measure in measures.items():
                 rates[name].append(measure())
                 log.info("%s: %.0f frames/s", name, rates[name][-1])
+        gbps = None
+        if bench.pairs:
+            with bench.pair() as pool:
+                gbps = merge_gbps(pool)
     rows = [
         {"what": name, "frames_per_second": statistics.median(r), "least": min(r), "most": max(r)}
         for name, r in rates.items()
@@ -75,7 +87,8 @@ def main(config: Config) -> None:
         f"minibatch {bench.minibatch}; {config.model.layers} x {config.model.width} with "
         f"{config.states} states; synthetic data; the median of {config.repeats}."
     )
-    write_results(out, rows, setting=setting)
+    setting += f" Two workers merge at {gbps:.1f} Gb/s." if gbps else ""
+    write_results(out, rows, setting=setting, merge_gbps=gbps)
     cells = [[f"{v:,.0f}" if isinstance(v, float) else v for v in row.values()] for row in rows]
     parts = [element("p", setting), table(["", "Frames a second", "Least", "Most"], cells)]
     write_text(out / "report.html", page("Senone's speed", [*parts, element("p", versions())]))
@@ -90,6 +103,8 @@ class _Bench:
         self.device = choose_device(bool(self.cluster.gpus))
         self.dtype = product_dtype("auto", self.device)
         self.minibatch = config.minibatch or (8192 if self.cluster.gpus else 1024)
+        cores = len(os.sched_getaffinity(0)) // config.threads
+        self.pairs = config.pairs and (len(visible_gpus()) or cores) > 1
 
     def measures(self) -> dict[str, Measure]:
         config, mixed = self.config, self.dtype == torch.bfloat16
@@ -109,16 +124,43 @@ class _Bench:
             measures["PyTorch, autocast"] = partial(pytorch, True, False)
         if config.compile:
             measures["PyTorch, torch.compile"] = partial(pytorch, mixed, True)
+        if self.pairs:
+            measures["Senone train, two workers"] = partial(self._train, "natural", workers=2)
+            measures["PyTorch DDP, two workers"] = self._ddp
+        measures["Senone forward"] = self._forward
         if shutil.which("nnet3-train") and not self.cluster.gpus:
-            measures["Kaldi nnet3"] = partial(peers.nnet3, *sizes, config.threads, self.work)
-        return measures | {"Senone forward": self._forward}
+            nnet3 = Nnet3(*sizes, config.threads, self.work)
+            measures |= {"Kaldi nnet3": nnet3.train, "Kaldi nnet3-compute": nnet3.compute}
+        sharding = partial(self._shard, "window", LOADED_FRAMES)
+        return measures | {"Senone shard, synthetic": sharding, "Senone loader": self._load}
 
-    def _shard(self, name: str, frames: int) -> None:
+    def _shard(self, name: str, frames: int) -> float:
         corpus, out = SyntheticConfig(max(frames / FRAMES_PER_HOUR, 0.001)), str(self.work / name)
         config = ShardConfig(data="synthetic", out=out, states=self.config.states, synthetic=corpus)
-        shard_on(ClusterConfig(), config)
+        began = time.perf_counter()
+        written = shard_on(ClusterConfig(workers=1), replace(config, overwrite=True)).frames
+        return written / (time.perf_counter() - began)
 
-    def _train(self, optimizer: str) -> float:
+    def _load(self) -> float:
+        """Shuffled blocks from cached files, checked and with their means removed."""
+        data = Selection.of(Shards(self.work / "window")).shuffled(np.random.default_rng(0))
+        began = time.perf_counter()
+        data.read(range(data.frames))
+        return data.frames / (time.perf_counter() - began)
+
+    @contextmanager
+    def pair(self) -> Iterator[Pool]:
+        cluster = replace(self.cluster, workers=2, grace_seconds=self.cluster.patience_seconds)
+        with open_pool(cluster, self.work / "logs", torch=True) as pool:
+            pool.gather(2)
+            yield pool
+
+    def _ddp(self) -> float:
+        shapes = self.config.model.shapes(DIM, self.config.states)
+        with self.pair() as pool:
+            return ddp_frames_per_second(pool, shapes, self.minibatch, self.work / "meeting")
+
+    def _train(self, optimizer: str, workers: int = 1) -> float:
         """A real training's second epoch, with its loading and its commit."""
         shutil.rmtree(self.work / "run", ignore_errors=True)
         config = TrainConfig(
@@ -129,7 +171,7 @@ class _Bench:
             warp=WARP_BINS,  # as on real speech
             model=self.config.model,
             optimizer=OptimizerConfig(optimizer, minibatch=self.minibatch),
-            cluster=self.cluster,
+            cluster=replace(self.cluster, workers=workers),
         )
         return float(train(config).progress.metrics[-1]["frames_per_second"])
 

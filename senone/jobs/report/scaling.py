@@ -11,7 +11,15 @@ from senone.jobs.report.training import draw_time_split
 Row = dict[str, Any]
 REFERENCE = 5, 8.0  # GPUs and hours, for 320 hours of speech
 HEADS = (
-    *("Merge", "Workers", "Frames a second", "Speed-up", "Efficiency", "Dev loss"),
+    *(
+        "Merge",
+        "Workers",
+        "Frames a second",
+        "Speed-up",
+        "After the warm start",
+        "Efficiency",
+        "Dev loss",
+    ),
     *("Seconds to target", "Device-hours", "Projection's error"),
 )
 
@@ -52,6 +60,7 @@ def _cells(row: Row) -> list[str]:
         f"{row['workers']}{'*' * row['shared_cores']}",
         f"{speed:,.0f} ({row['frames_per_second_spread']:,.0f})",
         f"{row['speedup']:.2f}",
+        f"{row['speedup_after_warm_start']:.2f}",
         f"{row['efficiency']:.0%}",
         f"{row['dev_cross_entropy']:.3f} ({row['dev_cross_entropy_spread']:.3f})",
         "not reached" if reached is None else f"{reached:,.1f}",

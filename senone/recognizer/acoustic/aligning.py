@@ -12,7 +12,7 @@ from senone.recognizer.acoustic.gaussians import Cepstra, Statistics
 from senone.recognizer.acoustic.hmm import Hmm, Sounds
 from senone.recognizer.acoustic.scores import Speech
 from senone.recognizer.lexicon import NOISE, Lexicon
-from senone.recognizer.services import Mapper, in_parts
+from senone.recognizer.services import Mapper, in_parts, sample
 from senone.shards.errors import require
 from senone.shards.reader import Shards
 from senone.trainer.run.tasks import BasicHost
@@ -71,10 +71,7 @@ class Transcribed:
         )
 
     def sample(self, frames: int) -> list[int]:
-        """Random utterances, the same each time, with about this many frames at most."""
-        order = np.random.default_rng(0).permutation(self.utterances)
-        lengths = self.shards.lengths[order]
-        return sorted(order[lengths.cumsum() - lengths < frames].tolist())
+        return sample(self.shards.lengths, self.utterances, frames)
 
     def align(
         self,

@@ -4,8 +4,6 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-
 from senone.recognizer.acoustic.gaussians import Gaussians
 from senone.shards.reader import Shards, Window
 from senone.shards.utterance import Floats
@@ -46,8 +44,9 @@ class Speech:
     def scores(self, host: BasicHost, utterance: int) -> Scores:
         place = self.shards, self.normalize
         shards = kept(host, "shards", place, lambda: Shards(*place))
-        window = shards.read(np.array([[utterance, utterance + 1]]))
-        return Scores(window, lambda window: self._loglikes(host, window), host)
+        return Scores(
+            shards.utterance(utterance), lambda window: self._loglikes(host, window), host
+        )
 
     def _loglikes(self, host: BasicHost, window: Window) -> Iterator[Floats]:
         model = self.model
@@ -57,7 +56,4 @@ class Speech:
 
         assert model is not None
         scorer = kept(host, "scorer", model, lambda: Scorer.of(Model.load(model), host.gpu, "auto"))
-        # The scorer may scale the features in place.
-        return scorer.loglikes(
-            Window(window.features.copy(), window.labels, window.edges, window.wanted)
-        )
+        return scorer.loglikes(Window.of(window.features.copy()))  # which it scales in place

@@ -1,6 +1,7 @@
 """Aligns letters with phones by EM. A letter says nothing, one phone, or a few."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
 
@@ -32,7 +33,7 @@ def pair(entries: Sequence[tuple[str, Phones]]) -> list[list[Phones]]:
     pairings = []
     for (_, phones), ours in zip(entries, np.split(taken, sizes[:-1, 0].cumsum()), strict=True):
         edges = [0, *ours.cumsum().tolist()]
-        pairings.append([phones[start:stop] for start, stop in zip(edges, edges[1:], strict=False)])
+        pairings.append([phones[start:stop] for start, stop in pairwise(edges)])
     return pairings
 
 

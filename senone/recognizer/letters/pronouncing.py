@@ -41,7 +41,7 @@ class Pronouncer:
             known = ["".join(one for one in word if one in self.alphabet) for word in batch]
             rows = np.concatenate([Spelled(word, self.alphabet).read() for word in known])
             letters, edges = rows.argmax(1) - 1, np.cumsum([0, *(len(w) + 2 for w in known)])
-            window = Window(rows, np.zeros(len(rows), "i4"), edges, range(len(rows)))
+            window = Window.of(rows, edges)
             logs = np.concatenate([p.cpu().numpy() for p in self.scorer.log_posteriors(window)])
             for word, first, stop in zip(batch, edges, edges[1:], strict=False):
                 inner = slice(first + 1, stop - 1)

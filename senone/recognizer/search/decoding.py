@@ -1,6 +1,6 @@
 """Recognises a corpus on the workers, and picks the search's weights on transcribed speech."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, product
 from pathlib import Path
@@ -63,10 +63,13 @@ class Decoding:
     nbest: int = 1
     timing: Hmm | None = None  # given, the best words are aligned
 
-    def run(self, workers: Mapper, shards: Shards) -> Iterator[Recognised]:
-        parts = in_parts(shards, range(len(shards.keys)))
-        found = chain.from_iterable(workers.map(self._recognise, parts))
-        return (Recognised(key, *result) for key, result in zip(shards.keys, found, strict=True))
+    def run(
+        self, workers: Mapper, shards: Shards, utterances: Sequence[int]
+    ) -> Iterator[Recognised]:
+        found = chain.from_iterable(workers.map(self._recognise, in_parts(shards, utterances)))
+        return (
+            Recognised(shards.keys[n], *ours) for n, ours in zip(utterances, found, strict=True)
+        )
 
     def _load(self, host: BasicHost) -> Decoder:
         return kept(host, "decoder", self.decoder, lambda: Decoder.load(self.decoder))

@@ -7,18 +7,19 @@ from senone.trainer.run.recipe import MERGE_TIME_SHARE, Recipe, derive_recipe
 SLACK = 1.2  # an epoch holds a whole number of merges, so the share aimed at is seldom met exactly
 
 
-def merge_share(recipe: Recipe) -> float:
-    """Of an epoch's time, at the nominal speeds of link and device."""
+def merges_an_epoch(recipe: Recipe) -> tuple[int, float]:
+    """Their number, and their share of the time at the nominal speeds of link and device."""
     epoch = Plan(recipe, 2).epoch(1)
-    merging = epoch.counts()[0] * recipe.merge_cost
-    return merging / (merging + len(epoch.shared))
+    merges = sum(map(len, epoch.stretches()))
+    return merges, 1 - len(epoch.shared) / (len(epoch.shared) + merges * recipe.merge_cost)
 
 
 def describe_merges(config: TrainingConfig, recipe: Recipe, parameters: int, gpu: bool) -> str:
     def share(replicas: int) -> float:
-        return merge_share(derive_recipe(config, replicas, recipe.frames, parameters, gpu, True))
+        other = derive_recipe(config, replicas, recipe.frames, parameters, gpu, spectra=True)
+        return merges_an_epoch(other)[1]
 
-    merges, cost = Plan(recipe, 2).epoch(1).counts()[0], share(recipe.replicas)
+    merges, cost = merges_an_epoch(recipe)
     text = (
         f"One replica trains the first {recipe.warm_steps * recipe.minibatch:,} frames alone. "
         f"Merges an epoch: {merges}, with momentum {recipe.momentum:.2f}. "

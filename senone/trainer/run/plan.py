@@ -44,6 +44,11 @@ class Plan:
         steps = range(warm, warm + math.ceil(shared / (recipe.replicas * recipe.minibatch)))
         return Epoch(self, recipe, number, range(warm), steps)
 
+    def counts(self) -> tuple[int, int]:
+        """The whole run's merges and commits."""
+        stretches = [rounds for n in range(self.epochs) for rounds in self.epoch(n).stretches()]
+        return sum(map(len, stretches)), len(stretches)
+
 
 @dataclass(frozen=True)
 class Epoch:
@@ -63,11 +68,6 @@ class Epoch:
         )
         alone = [[steps] for steps in split_evenly(self.warm, self.recipe.commit_steps)]
         return alone + [rounds[part.start : part.stop] for part in parts]
-
-    def counts(self) -> tuple[int, int]:
-        """Merges and commits."""
-        stretches = self.stretches()
-        return sum(map(len, stretches)), len(stretches)
 
     def windows(self) -> list[range]:
         """The steps, by the window whose frames they take."""

@@ -1,0 +1,3 @@
+# 600 -> 3 x 256 -> states
+layers: 3
+width: 256

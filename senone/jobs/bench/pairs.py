@@ -1,0 +1,68 @@
+"""What takes two workers to time: a merge, and PyTorch's DistributedDataParallel."""
+
+import os
+import time
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+
+from senone.jobs.cluster.pool import Pool
+from senone.shards.errors import require
+from senone.trainer.run.tasks import Host
+
+MERGED_NUMBERS = 2**24
+MERGES = 3
+
+
+def merge_gbps(pool: Pool) -> float:
+    """Gigabits a second that each worker sends, over a whole merge with its copies and sums."""
+    return min(pool.run([partial(_merge, rank) for rank in range(2)]))
+
+
+def ddp_frames_per_second(
+    pool: Pool, shapes: list[tuple[int, int]], frames: int, meeting: Path
+) -> float:
+    """For workers on one machine, which meet through the file `meeting`."""
+    meeting.unlink(missing_ok=True)
+    return sum(pool.run([partial(_ddp, shapes, frames, meeting, rank) for rank in range(2)]))
+
+
+# torch is imported on the workers alone.
+def _merge(rank: int, host: Host) -> float:
+    import torch
+
+    from senone.trainer.step.device import choose_device
+    from senone.trainer.worker.merge import OrderedSum
+    from senone.trainer.worker.peers import Peers
+
+    change, seconds = torch.ones(MERGED_NUMBERS, device=choose_device(host.gpu)), []
+    with closing(Peers(host, rank, 2, change.device)) as peers:
+        changes = OrderedSum(peers, MERGED_NUMBERS, torch.bfloat16)
+        for merge in range(1, MERGES + 1):
+            peers.barrier()
+            began = time.perf_counter()
+            changes.offer(change)
+            changes.collect(change)
+            float(change[0])  # waits for the device
+            seconds.append(time.perf_counter() - began)
+            right = bool(change.min() == 2**merge)
+            require(right, "A merge gave a wrong sum: try the other cluster.backend.")
+            host.beat()
+    return MERGED_NUMBERS * 16 / min(seconds) / 1e9
+
+
+def _ddp(shapes: list[tuple[int, int]], frames: int, meeting: Path, rank: int, host: Host) -> float:
+    import torch
+    import torch.distributed as dist
+
+    from senone.jobs.bench.peers import pytorch
+    from senone.trainer.step.device import choose_device, product_dtype
+
+    os.environ["GLOO_SOCKET_IFNAME"] = os.environ["NCCL_SOCKET_IFNAME"] = "lo"
+    device, store = choose_device(host.gpu), dist.FileStore(str(meeting), 2)  # type: ignore[attr-defined]
+    dist.init_process_group("nccl" if host.gpu else "gloo", store=store, rank=rank, world_size=2)
+    try:
+        mixed = product_dtype("auto", device) == torch.bfloat16
+        return pytorch(shapes, frames, device, mixed, compiled=False, shared=True)
+    finally:
+        dist.destroy_process_group()

@@ -1,0 +1,1 @@
+"""Nonlinear state-space models, after Andrews (2003): particle inference and EM."""
