@@ -15,7 +15,7 @@ SILENCE, NOISE = "SIL", "SPN"  # noise stands in for a word that has no pronunci
 VARIANT = re.compile(r"(?<=.)\(\d+\)$")
 STRESS = re.compile(r"(?i)(?<=^(?:A[AEHOWXY]|E[HRY]|I[HXY]|O[WY]|U[HWX]))[012]$|[ˈˌ]")
 CMU_COMMENT = re.compile(r"^(\S+(?:\s+[A-Z]{1,2}[012]?)+)\s+#\s+[a-z]{3}.*")
-PROBABILITY = re.compile(r"[01]?\.\d+(?:e-\d+)?|1\.?|\d(?:e-\d+)")
+WEIGHT = re.compile(r"(?:\d*\.\d+|1\.?|\d(?=e))(?:e-\d+)?")
 NETTALK = re.compile(r"([a-z]+)\s+(\S+)\s+[012<>]+\s+[012]")
 
 
@@ -67,6 +67,10 @@ def _rows(path: Path) -> Iterator[tuple[str, list[str]]]:
         (where, unicodedata.normalize("NFC", CMU_COMMENT.sub(r"\1", line)).split())
         for where, line in rows
     ]
-    while split and all(len(f) > 2 and PROBABILITY.fullmatch(f[1]) for _, f in split):
-        split = [(where, [fields[0], *fields[2:]]) for where, fields in split]  # lexiconp.txt
+    for numbers in (4, 1):  # as in lexiconp_silprob.txt and lexiconp.txt
+        if all(
+            len(f) > numbers + 1 and all(map(WEIGHT.fullmatch, f[1 : numbers + 1]))
+            for _, f in split
+        ):
+            return ((where, [fields[0], *fields[numbers + 1 :]]) for where, fields in split)
     return iter(split)

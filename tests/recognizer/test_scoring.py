@@ -33,7 +33,9 @@ def test_the_counts_are_compute_wers(texts, tmp_path):
     for name, text in zip(("ref", "hyp"), texts, strict=True):
         (tmp_path / name).write_text(format_transcripts(text))
     said = run("compute-wer", "--text", "--mode=all", f"ark:{tmp_path}/ref", f"ark:{tmp_path}/hyp")
-    found = re.search(r"(\d+) / (\d+), (\d+) ins, (\d+) del, (\d+) sub ]\s+%SER \S+ \[ (\d+)", said)
+    found = re.search(
+        r"(\d+) / (\d+), (\d+) ins, (\d+) del, (\d+) sub ].*\s+%SER \S+ \[ (\d+)", said
+    )
     ours = score(*texts, ScoringConfig())
     names = "errors", "words", *KINDS[::-1], "sentence_errors"
     assert [ours[name] for name in names] == list(map(int, found.groups())) and ours["missing"] == 1

@@ -25,7 +25,7 @@ def ways(hmm, word):
 
 
 @pytest.mark.parametrize(
-    "seed, words", enumerate([[], ["a"], ["b", "a"], ["ab", "b"], ["aba"]] * 2)
+    "seed, words", list(enumerate([[], ["a"], ["b", "a"], ["ab", "b"], ["aba"]] * 2))
 )
 def test_alignment_is_the_best_of_all_paths(seed, words):
     hmm, _, scores = toy(seed, 13)
@@ -53,11 +53,9 @@ def test_decoding_finds_the_best_of_all_sentences(seed):
     lattice = decoder.search([scores], Rules(0.5, 0.3, 1e3, 10**6, 1e3, False))
     paths = lattice.best(8)
     heard = [tuple(decoder.words(path.labels)) for path in paths]
-    assert len(set(heard)) == 8 and heard[:3] == ranked(2, 0.3)[:3]
-    assert (paths[0].acoustic, paths[0].language) == pytest.approx(truth[heard[0]], abs=1e-3)
+    assert heard == ranked(2, 0.3)[:8]
     for words, path in zip(heard, paths, strict=True):
-        assert path.language == pytest.approx(truth[words][1], abs=1e-3)
-        assert path.acoustic <= truth[words][0] + 1e-3
+        assert (path.acoustic, path.language) == pytest.approx(truth[words], abs=1e-3)
     assert tuple(decoder.words(lattice.labels(3.0, -0.5))) == ranked(3, -0.5)[0]
 
 

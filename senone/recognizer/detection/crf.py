@@ -48,6 +48,7 @@ def realigned(truth: Array, posteriors: Array) -> Array:
             label=np.full(len(values), NO_WORD, np.int32),
             cost=np.zeros(len(values), np.float32),
             starts=nodes[:1],
+            start_costs=np.zeros(1, np.float32),
             final=nodes == len(values),
             meaning=np.zeros((0, 4), np.int32),
         )

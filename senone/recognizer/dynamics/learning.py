@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy, pad
 
 from senone.recognizer.dynamics.inference import Batch, smooth
-from senone.recognizer.dynamics.model import StateSpace, whitener, with_one
+from senone.recognizer.dynamics.model import StateSpace, noise, whitener, with_one
 
 PATHS = 2  # drawn for each sequence
 RIDGE = 0.02  # the prior's precision on each weight, in units of the noise's
@@ -44,11 +44,8 @@ class Regression:
 
     def draw(self) -> tuple[Tensor, Tensor]:
         """Weights and a noise covariance."""
-        degrees = torch.tensor(self.count, dtype=torch.float64)
-        wishart = torch.distributions.Wishart(
-            degrees, precision_matrix=self.scatter, validate_args=False
-        )
-        covariance = torch.linalg.inv(wishart.rsample(max_try_correction=0))
+        normal = noise(torch.linalg.inv(self.scatter), round(self.count))
+        covariance = torch.linalg.inv(normal.T @ normal)  # an inverse Wishart draw
         rows, columns = map(torch.linalg.cholesky, (covariance, self.spread))
         return self.weights + rows @ torch.randn_like(self.weights) @ columns.T, covariance
 

@@ -102,8 +102,7 @@ def _text(model: Ngram) -> Iterator[str]:
         edges.append(int(table.children[edges[-1]]))
     yield "\\data\\\n"
     yield from (f"ngram {size}={count}\n" for size, count in enumerate(np.diff(edges)[1:], 1))
-    parents = np.append(0, np.arange(len(table.word)).repeat(np.diff(table.children)))
-    words = np.array(model.words, object)
+    parents, words = model.parents, np.array(model.words, object)
     for size in range(1, len(edges) - 1):
         yield f"\n\\{size}-grams:\n"
         for start in range(edges[size], edges[size + 1], BLOCK_LINES):

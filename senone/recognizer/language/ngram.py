@@ -24,20 +24,26 @@ class Table(NamedTuple):
 
 
 @kernel
+def bisect(items: Array, low: int, high: int, wanted: int) -> int:
+    """The first place from `low` whose item is at least `wanted`, or `high`."""
+    while low < high:
+        middle = (low + high) >> 1
+        if items[middle] < wanted:
+            low = middle + 1
+        else:
+            high = middle
+    return low
+
+
+@kernel
 def follow(table: Table, state: int, word: int) -> tuple[float, int]:
     """The cost of a word after a history, and the next history."""
     cost = 0.0
     while state:
-        low, stop = table.children[state], table.children[state + 1]
-        high = stop
-        while low < high:
-            middle = (low + high) >> 1
-            if table.word[middle] < word:
-                low = middle + 1
-            else:
-                high = middle
-        if low < stop and table.word[low] == word:
-            return cost + table.cost[low], table.state[low]
+        stop = table.children[state + 1]
+        entry = bisect(table.word, table.children[state], stop, word)
+        if entry < stop and table.word[entry] == word:
+            return cost + table.cost[entry], table.state[entry]
         cost += table.backoff[state]
         state = table.shorter[state]
     return cost + table.cost[word + 1], table.state[word + 1]
@@ -72,6 +78,12 @@ class Ngram:
     @property
     def unigram_costs(self) -> Array:
         return self.table.cost[1 : len(self.words) + 1]
+
+    @property
+    def parents(self) -> Array:
+        """Each entry's history."""
+        children = self.table.children
+        return np.append(0, np.arange(len(children) - 1).repeat(np.diff(children)))
 
     def costs(self, words: Array) -> Array:
         """Of each word of sentences that are laid end to end, each with its end mark."""

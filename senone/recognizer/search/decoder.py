@@ -36,7 +36,7 @@ class Decoder:
             "The lexicon has none of the language model's words, which are like "
             f"{language.words[-3:]}. Add them with lexicon= or g2p=.",
         )
-        return cls(vocabulary_graph(hmm, entries), language, hmm.transitions, ways)
+        return cls(vocabulary_graph(hmm, entries, language), language, hmm.transitions, ways)
 
     @classmethod
     def phone_loop(cls, hmm: Hmm, language: Ngram) -> "Decoder":

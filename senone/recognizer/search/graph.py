@@ -5,6 +5,7 @@ they share a prefix tree. A word's label stands before its last phone, so that w
 same ending share that phone's copies for each right context too.
 """
 
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from typing import NamedTuple
@@ -13,6 +14,7 @@ import numpy as np
 
 from senone.recognizer.acoustic.hmm import FIRST, LAST, SILENT, Hmm, Sound, Sounds
 from senone.recognizer.compiled import Array
+from senone.recognizer.language.ngram import Ngram
 
 NO_WORD = -1
 JUNCTION, WORD_END = -1, -2  # nodes that take no frame; arcs between two go in this order
@@ -27,8 +29,13 @@ class Graph(NamedTuple):
     label: Array
     cost: Array  # a word's expected cost is charged early, and refunded with its label
     starts: Array
+    start_costs: Array
     final: Array
     meaning: Array  # each node's position, phone and part, and its word's place in the transcript
+    # A vocabulary's pronunciations are numbered in sorted order, so those beyond a node are a run.
+    ahead: Array = np.zeros((0, 2), np.int32)  # that run, for each node that starts a phone
+    followers: Array = np.zeros(0, np.int32)  # those that each history has an n-gram for
+    first_follower: Array = np.zeros(0, np.int32)
 
 
 class _Builder:
@@ -37,6 +44,9 @@ class _Builder:
         self.nodes: dict[Hashable, int] = {}
         self.rows: list[tuple[int, int, int, int, int]] = []  # a node's state and its meaning
         self.arcs: dict[tuple[int, int, int], float] = {}
+        # What a first phone says of the next word's cost is charged at the last word's end.
+        self.opening: dict[int, float] = defaultdict(float)
+        self.prefixes: dict[int, Sounds] = {}  # that the words beyond a node share
 
     def mute(self, kind: int, *key: Hashable) -> int:
         node = self.nodes.setdefault((kind, *key), len(self.rows))
@@ -60,7 +70,8 @@ class _Builder:
         for left in lefts:
             self.arcs[self.mute(JUNCTION, slot, left, SILENT), chain[0], NO_WORD] = 0.0
         for right in rights:
-            self.arcs[chain[-1], self.mute(JUNCTION, slot, SILENT, right), NO_WORD] = 0.0
+            junction = self.mute(JUNCTION, slot, SILENT, right)
+            self.arcs[chain[-1], junction, NO_WORD] = self.opening[right]
 
     def words(
         self, entries: Sequence[Entry], slot: int, after: int, lefts: set[int], rights: set[int]
@@ -76,10 +87,11 @@ class _Builder:
         def ending(left: int, sound: Sound) -> int:
             if (left, sound) not in endings:
                 node = endings[left, sound] = self.mute(WORD_END, slot, left, sound)
-                for right in rights:
+                for right in sorted(rights, key=self.opening.__getitem__):
                     chain = self.phone(left, left, sound, right, slot)
+                    early = self.arcs.setdefault((node, chain[0], NO_WORD), self.opening[right])
                     junction = self.mute(JUNCTION, after, sound[0], right)
-                    self.arcs[node, chain[0], NO_WORD] = self.arcs[chain[-1], junction, NO_WORD] = 0
+                    self.arcs[chain[-1], junction, NO_WORD] = self.opening[right] - early
             return endings[left, sound]
 
         for label, sounds, _ in entries:
@@ -87,7 +99,7 @@ class _Builder:
             if len(sounds) == 1:
                 for left in lefts:
                     junction = self.mute(JUNCTION, slot, left, first)
-                    self.arcs[junction, ending(left, sounds[0]), label] = 0.0
+                    self.arcs[junction, ending(left, sounds[0]), label] = -self.opening[first]
                 continue
             for size in range(2, len(sounds) + 1):
                 if (prefix := sounds[:size]) in exits:
@@ -96,15 +108,21 @@ class _Builder:
                     ways_in = [(left, self.mute(JUNCTION, slot, left, first)) for left in lefts]
                 else:
                     ways_in = [(prefix[-3][0], node) for node in exits[prefix[:-1]]]
-                cost, exits[prefix] = least[prefix] - least.get(prefix[:-1], 0.0), set()
+                cost, exits[prefix] = (
+                    least[prefix] - least.get(prefix[:-1], self.opening[first]),
+                    set(),
+                )
                 for left, node in ways_in:
                     chain = self.phone(prefix, left, prefix[-2], prefix[-1][0], slot)
                     self.arcs[node, chain[0], NO_WORD] = cost
                     exits[prefix].add(chain[-1])
+                    self.prefixes[chain[0]] = prefix
             for node in exits[sounds]:
                 self.arcs[node, ending(sounds[-2][0], sounds[-1]), label] = -least[sounds]
 
-    def graph(self, starts: list[int], finals: list[int]) -> Graph:
+    def graph(self, firsts: Iterable[int], finals: list[int]) -> Graph:
+        """`firsts` are the phones that speech may start with."""
+        starts = {self.mute(JUNCTION, 0, SILENT, phone): self.opening[phone] for phone in firsts}
         rows, arcs = np.array(self.rows, np.int32), np.array(list(self.arcs), np.int32)
         order = np.argsort(arcs[:, 0], kind="stable")
         source, target, label = arcs[order].T.copy()
@@ -114,7 +132,8 @@ class _Builder:
             target=target,
             label=label,
             cost=np.array(list(self.arcs.values()), np.float32)[order],
-            starts=np.array(starts, np.int32),
+            starts=np.array(list(starts), np.int32),
+            start_costs=np.array(list(starts.values()), np.float32),
             final=np.isin(np.arange(len(rows)), finals),
             meaning=rows[:, 1:].copy(),
         )
@@ -135,18 +154,38 @@ def transcript_graph(hmm: Hmm, words: list[list[Sounds]]) -> Graph:
         entries = [(NO_WORD, sounds, 0.0) for sounds in ways]
         builder.words(entries, slot, slot + 1, lefts[slot], rights[slot + 1])
     return builder.graph(
-        [builder.mute(JUNCTION, 0, SILENT, right) for right in rights[0]],
+        rights[0],
         [builder.mute(JUNCTION, len(words), left, SILENT) for left in lefts[-1]],
     )
 
 
-def vocabulary_graph(hmm: Hmm, entries: Sequence[Entry]) -> Graph:
+def vocabulary_graph(hmm: Hmm, entries: Sequence[Entry], language: Ngram) -> Graph:
     """Any sequence of these words. The search applies the language model as it goes."""
     builder = _Builder(hmm)
     lefts, rights = (_edges((sounds for _, sounds, _ in entries), end) for end in (-1, 0))
+    lowest = min(cost for *_, cost in entries)
+    for _, sounds, cost in sorted(entries, key=lambda entry: -entry[2]):
+        builder.opening[sounds[0][0]] = (cost - lowest) * (sounds[0][0] != SILENT)
     builder.pause(0, lefts, rights)
     builder.words(entries, 0, 0, lefts, rights)
-    return builder.graph(
-        [builder.mute(JUNCTION, 0, SILENT, right) for right in rights],
+    graph = builder.graph(
+        rights,
         [builder.mute(JUNCTION, 0, left, SILENT) for left in lefts],
     )
+    ways, labels = zip(*sorted((sounds, label) for label, sounds, _ in entries), strict=True)
+    ahead = np.zeros((len(graph.state), 2), np.int32)
+    for node, prefix in builder.prefixes.items():
+        ahead[node] = bisect_left(ways, prefix), bisect_left(ways, (*prefix, (len(hmm.phones), 0)))
+    followers, first = _followers(language, np.array(labels))
+    return graph._replace(ahead=ahead, followers=followers, first_follower=first)
+
+
+def _followers(language: Ngram, labels: Array) -> tuple[Array, Array]:
+    """`labels` are the words of the sorted pronunciations."""
+    words, by_word = language.table.word[1:], np.argsort(labels, kind="stable")
+    ways = np.bincount(labels, minlength=len(language.words))
+    counts = ways[words]
+    places = np.arange(counts.sum()) + (ways.cumsum()[words] - counts.cumsum()).repeat(counts)
+    keys = np.sort(language.parents[1:].repeat(counts) * len(labels) + by_word[places])
+    first = np.searchsorted(keys, np.arange(len(words) + 2) * len(labels))
+    return (keys % len(labels)).astype(np.int32), first.astype(np.int32)

@@ -25,12 +25,12 @@ def _best_labels(records: Array, end: int, more_language: float, more_word: floa
         record = records[at]
         costs[at], before[at] = costs[record.before], record.before
         if record.label != FORK:
-            costs[at] += more_language * record.cost + more_word
+            costs[at] += more_language * record.cost + more_word * (record.label >= 0)
         elif costs[record.other] + record.cost < costs[at]:
             costs[at], before[at] = costs[record.other] + record.cost, record.other
     labels, count = np.empty(len(records), np.int32), 0
     while end:
-        if records[end].label != FORK:
+        if records[end].label >= 0:
             labels[count] = records[end].label
             count += 1
         end = before[end]
@@ -71,10 +71,11 @@ class Lattice:
             more, at, tail, language, labels = heapq.heappop(queue)
             while at and (at, tail) not in seen:
                 seen.add((at, tail))
-                at, label, other, cost, _ = records[at]
+                at, label, other, cost = records[at]
+                if label >= 0:
+                    tail, labels = tails.setdefault((label, tail), len(tails)), (label, *labels)
                 if label != FORK:
-                    tail = tails.setdefault((label, tail), len(tails))
-                    language, labels = language + cost, (label, *labels)
+                    language += cost
                 elif count > 1:
                     heapq.heappush(queue, (more + cost, other, tail, language, labels))
             if not at and tail not in found:

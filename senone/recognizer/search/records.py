@@ -1,6 +1,6 @@
 """The records that tell a path's past. Each points to earlier ones, and record 0 is the start.
 
-Where a path loses to one with other words, a fork keeps it, which makes the records a lattice.
+Where a path loses to one with another past, a fork keeps it, which makes the records a lattice.
 """
 
 import numpy as np
@@ -8,11 +8,9 @@ import numpy as np
 from senone.recognizer.compiled import Array, compiled, kernel
 
 # A word's record has its label and language cost; a node's, the node and `other`, its first frame;
-# a fork's, the `other` path and how much more that costs. `words` hashes the best path's labels.
-RECORD = np.dtype(
-    [("before", "i4"), ("label", "i4"), ("other", "i4"), ("cost", "f4"), ("words", "u8")]
-)
-FORK = -2
+# a fork's, the `other` path and how much more that costs.
+RECORD = np.dtype([("before", "i4"), ("label", "i4"), ("other", "i4"), ("cost", "f4")])
+FORK, BACK_OFF = -2, -3  # the latter is language cost paid ahead of its word
 RECORDS, TOKENS, FRESH, FRAME = range(4)  # the search's counters
 
 
@@ -21,23 +19,18 @@ def note(records: Array, counts: Array, before: int, label: int, other: int, cos
     """Counts on past the end of `records`, so that the caller can tell and make room."""
     at = min(counts[RECORDS], len(records) - 1)
     counts[RECORDS] += 1
-    words = records[before].words
-    if label != FORK:
-        words = (words + np.uint64(label + 1)) * np.uint64(0x9E3779B97F4A7C15)
-        words ^= words >> np.uint64(29)
     record = records[at]
-    record.before, record.label, record.other = before, label, other
-    record.cost, record.words = cost, words
+    record.before, record.label, record.other, record.cost = before, label, other, cost
     return int(at)
 
 
 @kernel
 def join(records: Array, counts: Array, best: int, other: int, more: float, beam: float) -> int:
     """The past of a path that has won against another by `more`."""
-    if more >= beam or records[best].words == records[other].words:
+    if more >= beam or best == other:
         return best
     last = records[best]
-    if last.label == FORK and records[last.other].words == records[other].words:
+    if last.label == FORK and last.other == other:  # the same two often meet frame after frame
         if last.cost <= more:
             return best
         best = last.before

@@ -8,13 +8,14 @@ from typing import NamedTuple
 import numpy as np
 
 from senone.recognizer.compiled import Array, kernel
-from senone.recognizer.language.ngram import Table, follow
+from senone.recognizer.language.ngram import Table, bisect, follow
 from senone.recognizer.search.graph import JUNCTION, NO_WORD, WORD_END, Graph
-from senone.recognizer.search.records import FRAME, FRESH, RECORDS, TOKENS, join, note
+from senone.recognizer.search.records import BACK_OFF, FRAME, FRESH, RECORDS, TOKENS, join, note
 
 TOKEN = np.dtype(
     [("cost", "f8"), ("node", "i4"), ("history", "i4"), ("past", "i4"), ("slot", "i4")]
 )
+WORD_BEAM = 0.5  # of the beam, among the word ends of one frame
 BINS = 256  # of the beam, when it must be narrowed
 
 
@@ -90,13 +91,16 @@ def _take_frame(
     state, first_arc, count = graph.state, graph.first_arc, counts[TOKENS]
     best, beam = _cutoff(room, rules)
     worst, limit = tokens[best].cost + beam, np.inf
+    worst_end = worst
     # The best token goes first, to set a limit. Last come word ends, which are passed at once.
     for turn in range(-1, count + len(fresh)):
         if turn >= count + counts[FRESH]:
             break
         token = fresh[turn - count] if turn >= count else tokens[best if turn < 0 else turn]
         node, here = token.node, state[token.node]
-        if here != WORD_END if turn >= count else turn == best or token.cost > worst:
+        if turn >= count and (here != WORD_END or token.cost > worst_end):
+            continue
+        if turn < count and (turn == best or token.cost > worst):
             continue
         leaving = token.cost + (rules.scale * transitions[here, 1] if here >= 0 else 0.0)
         for arc in range(first_arc[node] - (here >= 0), first_arc[node + 1]):
@@ -112,18 +116,43 @@ def _take_frame(
                 if label != NO_WORD:
                     said, history = follow(table, history, label)
                     cost += said + rules.penalty
-                    if cost > worst:
+                    if cost > worst_end:
                         continue
+                    worst_end = min(worst_end, cost + WORD_BEAM * rules.beam)
                     past = note(records, counts, past, label, 0, said)
             else:
                 cost -= rules.scale * row[state[target]]
                 if cost > limit:
                     continue
+                if history and target != node and graph.ahead[target, 1]:
+                    said, history = _back_off(graph, table, history, target)
+                    cost += said
+                    if cost > limit:
+                        continue
+                    if said:
+                        past = note(records, counts, past, BACK_OFF, 0, said)
                 limit = min(limit, cost + beam + 0.5)
                 if rules.trace and target != node:
                     past = note(records, counts, past, target, counts[FRAME], 0.0)
             _offer(room, rules.fork_beam, target, history, past, cost)
     return limit
+
+
+@kernel
+def _back_off(graph: Graph, table: Table, history: int, node: int) -> tuple[float, int]:
+    """Forgets as much of a history as no word beyond this node has an n-gram for.
+
+    That changes no path's cost, and lets paths with different histories become one.
+    """
+    cost = 0.0
+    while history:
+        first, stop = graph.first_follower[history], graph.first_follower[history + 1]
+        place = bisect(graph.followers, first, stop, graph.ahead[node, 0])
+        if place < stop and graph.followers[place] < graph.ahead[node, 1]:
+            break
+        cost += table.backoff[history]
+        history = table.shorter[history]
+    return cost, history
 
 
 @kernel
@@ -135,11 +164,13 @@ def _reach_junctions(
         token = room.fresh[at]
         if graph.state[token.node] < 0 or token.cost > limit:
             continue
-        cost = token.cost + rules.scale * transitions[graph.state[token.node], 1]
+        leaving = token.cost + rules.scale * transitions[graph.state[token.node], 1]
         for arc in range(graph.first_arc[token.node], graph.first_arc[token.node + 1]):
             if graph.state[graph.target[arc]] != JUNCTION:
                 break
-            _offer(room, rules.fork_beam, graph.target[arc], token.history, token.past, cost)
+            cost = leaving + graph.cost[arc]
+            if cost <= limit:
+                _offer(room, rules.fork_beam, graph.target[arc], token.history, token.past, cost)
 
 
 @kernel
@@ -152,8 +183,7 @@ def _offer(room: Room, fork_beam: float, node: int, history: int, past: int, cos
         if rival.node == node and rival.history == history:
             if cost < rival.cost:
                 cost, past, rival.cost, rival.past = rival.cost, rival.past, cost, past
-            if cost - rival.cost < fork_beam and past != rival.past:
-                rival.past = join(records, counts, rival.past, past, cost - rival.cost, fork_beam)
+            rival.past = join(records, counts, rival.past, past, cost - rival.cost, fork_beam)
             return
         slot = (slot + 1) & (len(slots) - 1)
     if counts[FRESH] < len(fresh):

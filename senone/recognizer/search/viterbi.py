@@ -36,7 +36,7 @@ def search(
     """`scores` are log-likelihoods, frames x states. Memory follows the paths still alive."""
     (start, end), table = language.marks, language.table
     tokens = np.zeros(len(graph.starts), TOKEN)
-    tokens["node"], tokens["history"] = graph.starts, start
+    tokens["node"], tokens["cost"], tokens["history"] = graph.starts, graph.start_costs, start
     counts, stuck = np.array([1, len(tokens), 0, 0]), -1
     room = _room(_grown(tokens, FIRST_TOKENS), _grown(np.zeros(1, RECORD), FIRST_RECORDS), counts)
     for rows in scores:

@@ -1,0 +1,81 @@
+"""The language and research commands, as a user gives them."""
+
+import json
+
+import numpy as np
+import pytest
+
+from senone.recognizer.nbest import Hypothesis, format_nbest
+from senone.recognizer.spelling import read_transcripts
+from tests.jobs.running import senone
+from tests.shards.corpora import contents, shard
+
+
+@pytest.fixture(autouse=True)
+def one_thread(monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+
+
+def test_from_korean_text_to_units_and_rescoring(data, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    lines = (data / "korean/dev.txt").read_text().splitlines(keepends=True)
+    (tmp_path / "train").write_text("".join(lines[:600]))
+    (tmp_path / "dev").write_text(dev := "".join(lines[600:700]) + "\n  two\tspaces \n")
+    grown = senone("vocabulary", "text=train", "size=12000", "run=units")
+    assert json.loads(grown.stdout) == {"units": 12_000}
+    senone("segment", "run=units", "text=dev", "out=split", "lexicon=lexicon")
+    assert senone("segment", "run=units", "text=split", "join=true").stdout == dev
+    assert "\n영화 yeo _ieung hieuh wa\n" in (tmp_path / "lexicon").read_text()
+
+    keys = "units=units", "order=3", "epochs=1", "hidden=16", "embedding=8"
+    trained = json.loads(senone("lm", "text=train", "dev=dev", "run=lm", *keys).stdout)
+    found = json.loads(senone("perplexity", "run=lm", "text=dev").stdout)
+    assert found.items() <= trained.items() and found["mixed"] <= min(found["ngram"], found["rnn"])
+    lists = [Hypothesis(["▁화", "영"], 0.0, -5.0), Hypothesis(["▁영화"], -1.0, -5.0)]
+    (tmp_path / "nbest").write_text(format_nbest("u", lists))
+    (tmp_path / "said").write_text("u 영화\n")
+    senone("rescore", "run=lm", "nbest=nbest", "dev=nbest", "dev_text=said", "out=hyp")
+    assert (tmp_path / "hyp").read_text() == "u 영화\n"
+
+
+def test_detection_trains_reports_and_applies(data, tmp_path):
+    source, run = data / "an4/kaldi/dev", f"run={tmp_path}/run"
+    rows = (source / "phones.ctm").read_text().splitlines(keepends=True)
+    (tmp_path / "dev.ctm").write_text("".join(rows[:200]))
+    shard(dev := tmp_path / "dev", data=source, labels=tmp_path / "dev.ctm", max_dropped=1.0)
+    sets = (
+        f"data={dev}",
+        f"labels={source}/phones.ctm",
+        f"dev={dev}",
+        f"dev_labels={source}/phones.ctm",
+    )
+    keys = (
+        "epochs=8",
+        "model.layers=1",
+        "model.width=64",
+        "optimizer.minibatch=64",
+        "cluster.workers=1",
+    )
+    result = json.loads(senone("detect", *sets, run, *keys, "cluster.threads=1").stdout)
+    assert list(result["phone_accuracy"]) == ["spe", "mv", "gp", "hybrid", "fused"]
+    assert min(result["oracle_accuracy"].values()) > 85 and result["phone_accuracy"]["hybrid"] > 50
+    assert "data:image/png" in (tmp_path / "run/report.html").read_text()
+    senone("detect", run, f"data={dev}", f"out={tmp_path}/hyp", "cluster.threads=1")
+    heard = read_transcripts(tmp_path / "hyp")
+    assert list(heard) == list(contents(dev)[0]) and all("SIL" in ours for ours in heard.values())
+
+
+def test_a_state_space_model_of_symbols_writes_its_paths(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "text").write_text("".join(f"u{n} {'a a b b c c ' * (n + 1)}\n" for n in range(5)))
+    keys = "iterations=12", "particles=16", "bumps=8", "method=variational", "draws=10"
+    result = json.loads(senone("ssm", "data=text", "dev=text", "run=run", *keys).stdout)
+    assert result["dev_log_likelihood"]["nonlinear"] > np.log(1 / 3) + 0.2
+    assert result["persistence"]["low"] < result["persistence"]["high"]
+    senone("ssm", "data=text", "run=run", "out=paths.ark")
+    shard(tmp_path / "paths", data="paths.ark")
+    assert [p.shape for p in contents(tmp_path / "paths")[0].values()] == [
+        (6 * n, 2) for n in range(1, 6)
+    ]
+    refused = senone("ssm", "data=text", "dev=paths.ark", "run=other", ok=False)
+    assert "symbols and the other features" in refused.stderr
