@@ -7,7 +7,7 @@ import threading
 import time
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
-from dataclasses import fields, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 from senone.jobs.cluster.config import ClusterConfig
 from senone.shards.build import ShardConfig, WriteAll, build_shards
 from senone.shards.errors import SenoneError, require
+from senone.shards.files import narrowed
 from senone.shards.manifest import MANIFEST, Manifest
 from senone.shards.reader import Shards
 from senone.shards.sources.corpus import CorpusConfig
@@ -34,9 +35,7 @@ def shard_on(cluster: ClusterConfig, config: ShardConfig) -> Manifest:
 
 def shard_config(corpus: CorpusConfig, **keys: Any) -> ShardConfig:
     """From a command's own keys for reading a corpus."""
-    return ShardConfig(
-        **{key.name: getattr(corpus, key.name) for key in fields(CorpusConfig)} | keys
-    )
+    return narrowed(ShardConfig, narrowed(CorpusConfig, corpus), **keys)
 
 
 def shards_for(

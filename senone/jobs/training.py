@@ -17,7 +17,7 @@ from senone.jobs.cluster.pool import Pool, open_pool
 from senone.jobs.display import progress_display
 from senone.jobs.report.events import Events
 from senone.shards.errors import require
-from senone.shards.files import from_dict, write_text
+from senone.shards.files import from_dict, narrowed, write_text
 from senone.trainer.config import TrainingConfig
 from senone.trainer.run.advice import describe_merges
 from senone.trainer.run.coordinator import Coordinator
@@ -74,7 +74,7 @@ def train(config: TrainConfig, deadline: float = math.inf) -> Record:
 def train_with(config: TrainingConfig, cluster: ClusterConfig, pool: Callable[[], Pool]) -> None:
     """One stage of a larger job, which holds the lock and the workers."""
     start = prepare(config, cluster.workers or 1, bool(cluster.gpus)).committed()
-    save_config(TrainConfig(**vars(config), cluster=cluster))
+    save_config(narrowed(TrainConfig, config, cluster=cluster))
     _finish(start, config, cluster, pool, lambda: None)
 
 

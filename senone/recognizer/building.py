@@ -5,7 +5,7 @@ import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import IO
 
@@ -24,7 +24,7 @@ from senone.recognizer.services import Services, training
 from senone.recognizer.spelling import format_transcripts
 from senone.recognizer.system import HMM_FILE, UNALIGNED_FILE, System, list_unaligned
 from senone.shards.errors import require_at_least
-from senone.shards.files import write_text
+from senone.shards.files import narrowed, write_text
 from senone.shards.labels.reading import LabelSet
 from senone.shards.sources.stored import stored_corpus
 from senone.shards.utterance import FRAMES_PER_HOUR
@@ -51,10 +51,8 @@ class GrowingModelConfig(ModelConfig):
 
     def sized(self, frames: int) -> ModelConfig:
         _, layers, width = max(size for size in SIZES if size[0] * FRAMES_PER_HOUR <= frames)
-        values = {key.name: getattr(self, key.name) for key in fields(self)}
-        return ModelConfig(
-            **values | {"layers": self.layers or layers, "width": self.width or width}
-        )
+        layers, width = self.layers or layers, self.width or width
+        return narrowed(ModelConfig, self, layers=layers, width=width)
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,12 @@
 """What the recogniser asks of a cluster, which it knows nothing else about."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import fields
 from pathlib import Path
 from typing import Protocol, TypeVar
 
 import numpy as np
 
+from senone.shards.files import narrowed
 from senone.shards.labels.reading import LabelSet
 from senone.shards.reader import Shards
 from senone.shards.sources.corpus import Corpus
@@ -53,7 +53,8 @@ def in_parts(shards: Shards, utterances: Sequence[int]) -> list[list[int]]:
 
 def training(method: MethodConfig, run: Path, frames: int, workers: int) -> TrainingConfig:
     """On `run`'s own shards, with no more replicas than so many frames are worth."""
-    values = {key.name: getattr(method, key.name) for key in fields(MethodConfig)}
-    if not method.replicas and not RunFolder(run).record.exists():
-        values["replicas"] = max(min(workers, frames // REPLICA_FRAMES), 1)
-    return TrainingConfig(f"{run}/shards/train", str(run), f"{run}/shards/dev", **values)
+    replicas = method.replicas
+    if not replicas and not RunFolder(run).record.exists():
+        replicas = max(min(workers, frames // REPLICA_FRAMES), 1)
+    places = {"data": f"{run}/shards/train", "dev": f"{run}/shards/dev", "run": str(run)}
+    return narrowed(TrainingConfig, method, replicas=replicas, **places)

@@ -89,6 +89,12 @@ def from_dict(kind: type[Stored], values: dict[str, Any]) -> Stored:
     return kind(**values | nested)
 
 
+def narrowed(kind: type[Stored], wider: object, **changes: Any) -> Stored:
+    """A dataclass with the fields that it shares with `wider`."""
+    shared = get_type_hints(kind).keys() & vars(wider)
+    return kind(**{name: getattr(wider, name) for name in shared} | changes)
+
+
 def require_version(path: Path, found: object, known: int) -> None:
     require(
         found == known,

@@ -2,7 +2,7 @@
 
 import logging
 from contextlib import ExitStack
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from heapq import merge
 from pathlib import Path
 
@@ -16,6 +16,7 @@ from senone.recognizer.spelling import format_transcripts
 from senone.recognizer.system import LexiconConfig, System
 from senone.recognizer.times import format_ctm, intervals
 from senone.shards.errors import require
+from senone.shards.files import narrowed
 from senone.shards.outputs import text_output
 from senone.shards.sources.corpus import CorpusConfig
 
@@ -43,7 +44,7 @@ def main(config: Config) -> None:
     system = System(config.run)
     model, cache = system.model, Path(config.cache or system.path / "graphs").resolve()
     recognition = Recognition(system, config.lm, config, cache)
-    search = SearchConfig(**{key.name: getattr(config, key.name) for key in fields(SearchConfig)})
+    search = narrowed(SearchConfig, config)
     with passing_services(config.cluster) as (services, work), ExitStack() as stack:
         names = config.out, config.ctm, f"{config.out}.nbest" if config.nbest > 1 else None
         out, ctm, lists = (stack.enter_context(text_output(n)) if n else None for n in names)

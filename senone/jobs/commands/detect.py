@@ -2,7 +2,7 @@
 
 import json
 import shutil
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from senone.jobs.cluster.config import ClusterConfig
@@ -18,7 +18,7 @@ from senone.recognizer.spelling import format_transcripts
 from senone.recognizer.system import HMM_FILE
 from senone.shards.build import build_shards
 from senone.shards.errors import require
-from senone.shards.files import write_json, write_text
+from senone.shards.files import narrowed, write_json, write_text
 from senone.shards.outputs import text_output
 from senone.shards.reader import Shards
 from senone.shards.sources.corpus import CorpusConfig
@@ -70,7 +70,7 @@ def _train(config: Config) -> None:
         RunFolder(config.run),
         on_every_core(config.cluster),
     )
-    method = MethodConfig(**{key.name: getattr(config, key.name) for key in fields(MethodConfig)})
+    method = narrowed(MethodConfig, config)
     settings = {"tables": {name: asdict(system) for name, system in systems.items()}} | asdict(
         method
     )

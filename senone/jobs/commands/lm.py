@@ -1,12 +1,13 @@
 """`senone lm`."""
 
 import json
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from pathlib import Path
 
 from senone.jobs.extras import require_extra
 from senone.recognizer.language.config import LanguageConfig
 from senone.recognizer.language.tokens import read_sentences
+from senone.shards.files import narrowed
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,6 +24,5 @@ def main(config: Config) -> None:
     from senone.recognizer.language.models import LanguageRun  # torch takes seconds to import
 
     run = LanguageRun(config.run)
-    keys = {key.name: getattr(config, key.name) for key in fields(LanguageConfig)}
-    run.train(LanguageConfig(**keys), text, dev)
+    run.train(narrowed(LanguageConfig, config), text, dev)
     print(json.dumps({"arpa": str(run.arpa), **run.perplexities(dev)}, ensure_ascii=False))

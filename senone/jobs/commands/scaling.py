@@ -1,7 +1,7 @@
 """`senone bench scaling`: real trainings on several numbers of workers."""
 
 import logging
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from senone.jobs.bench.results import versions, write_results
@@ -20,7 +20,7 @@ from senone.jobs.sharding import shard_on
 from senone.jobs.training import TrainConfig, train
 from senone.shards.build import ShardConfig
 from senone.shards.errors import require, require_at_least
-from senone.shards.files import write_text
+from senone.shards.files import narrowed, write_text
 from senone.shards.manifest import MANIFEST
 from senone.shards.sources.synthetic import SyntheticConfig
 from senone.shards.utterance import FRAMES_PER_HOUR
@@ -98,8 +98,7 @@ def _train_all(config: Config, data: str) -> list[Point]:
         merges.setdefault(
             "epoch", replace(config.merge, name="epoch", steps=None, momentum=0.0, bits=32)
         )
-    method = {key.name: getattr(config, key.name) for key in fields(MethodConfig)}
-    usual, points = TrainConfig(data, "", config.dev, **method), list[Point]()
+    usual, points = narrowed(TrainConfig, config, data=data, run=""), list[Point]()
     for name, merge in merges.items():
         for workers in sorted(set(config.workers)):
             if workers == 1 and points:  # one replica merges with nobody

@@ -3,7 +3,7 @@
 import json
 import tempfile
 from contextlib import ExitStack
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,7 +15,7 @@ from senone.recognizer.dynamics.sequences import Sequences, holds_symbols, read_
 from senone.recognizer.workplace import Workplace, digest
 from senone.shards.build import build_shards
 from senone.shards.errors import require
-from senone.shards.files import write_text
+from senone.shards.files import narrowed, write_text
 from senone.shards.outputs import Output, open_writer
 from senone.shards.reader import Shards
 from senone.shards.sources.corpus import CorpusConfig
@@ -47,8 +47,7 @@ def main(config: Config) -> None:
         from senone.recognizer.dynamics.fitted import Fitted  # torch takes seconds to import
 
         if config.dev:
-            keys = {key.name: getattr(config, key.name) for key in fields(DynamicsConfig)}
-            settings = asdict(DynamicsConfig(**keys)) | facts
+            settings = asdict(narrowed(DynamicsConfig, config)) | facts
             if not run.check(settings) or not (run.path / MODEL_FILE).exists():
                 fitted = Fitted.fit(config, sets[0], gaussian=not facts["symbols"])
                 run.claim(settings)

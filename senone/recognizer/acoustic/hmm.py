@@ -46,7 +46,7 @@ class Hmm:
     def transitions(self) -> Array:
         """Each state's costs of staying and of leaving."""
         stay = np.array(self.stay)
-        return -np.log(np.stack([stay, 1 - stay], axis=1)).astype(np.float32)
+        return np.array(-np.log(np.stack([stay, 1 - stay], axis=1)), np.float32)
 
     @cached_property
     def _known(self) -> dict[tuple[int, Sound, int], tuple[int, ...]]:

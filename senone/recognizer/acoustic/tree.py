@@ -34,14 +34,15 @@ def find_questions(statistics: Statistics, phones: int) -> list[list[int]]:
     ):
         heard = np.flatnonzero(sums[:, FRAMES])
         # At equal weights, or rare phones would join anything for next to nothing.
-        sets, sums = [(int(n),) for n in heard], sums[heard] / sums[heard, FRAMES, None]
+        sets: list[tuple[int, ...]] = [(int(number),) for number in heard]
+        sums = sums[heard] / sums[heard, FRAMES, None]
         while len(sets) > 2:
             alone = log_likelihood(sums)
             losses = alone + alone[:, None] - log_likelihood(sums + sums[:, None])
             np.fill_diagonal(losses, np.inf)
             a, b = sorted(divmod(int(losses.argmin()), len(sets)))
             sums[a] += sums[b]
-            sets[a] = tuple(sorted(sets[a] + sets.pop(b)))  # type: ignore[call-overload]
+            sets[a] = tuple(sorted(sets[a] + sets.pop(b)))
             sums = np.delete(sums, b, axis=0)
             found.add(sets[a])
     return [list(members) for members in sorted(found)]

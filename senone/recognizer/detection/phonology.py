@@ -67,4 +67,6 @@ class Phonology:
     def decide(self, posteriors: Array) -> Array:
         """For each frame and feature, the likeliest column."""
         starts = np.cumsum([0, *self.sizes[:-1]])
-        return starts + np.stack([p.argmax(1) for p in np.split(posteriors, starts[1:], 1)], 1)
+        return np.asarray(
+            starts + np.stack([p.argmax(1) for p in np.split(posteriors, starts[1:], 1)], 1)
+        )

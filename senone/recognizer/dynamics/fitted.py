@@ -101,7 +101,7 @@ class Fitted:
                 yield number, paths[: data.lengths[number], place].float().numpy()
 
     def save(self, path: Path) -> None:
-        tensors = {}
+        tensors: dict[str, Array] = {}
         for name, value in vars(self).items():
             parts = vars(value).items() if isinstance(value, StateSpace) else [("", value)]
             tensors |= {f"{name}.{key}".rstrip("."): part.numpy() for key, part in parts}

@@ -65,7 +65,10 @@ class Fitting:
             p for part in (model.lstm, model.skip, model.softmax) for p in part.parameters()
         ]
         matrices, biases = ([p for p in self.dense if p.dim() == dim] for dim in (2, 1))
-        groups = [{"params": matrices}, {"params": biases, "weight_decay": 0.0}]
+        groups: list[dict[str, Any]] = [
+            {"params": matrices},
+            {"params": biases, "weight_decay": 0.0},
+        ]
         self.optimizers = [
             torch.optim.AdamW(
                 groups, betas=(0.9, 0.99), weight_decay=config.weight_decay, fused=True

@@ -93,7 +93,7 @@ class Ngram:
     def of(cls, words: list[str], keys: Array, cost: Array, backoff: Array) -> "Ngram":
         """From the entries after entry 0. Each key is history * len(words) + word; they ascend."""
         parent, word = (np.append(-1, part) for part in np.divmod(keys, len(words)))
-        cost, backoff = np.append(0, cost), np.append(0, backoff)
+        cost, backoff = np.append(0.0, cost), np.append(0.0, backoff)
         children = np.searchsorted(parent, np.arange(len(parent) + 1))
         shorter, state = np.zeros(len(parent), np.int64), np.arange(len(parent))
         level = np.arange(1, children[1])
@@ -109,9 +109,5 @@ class Ngram:
             bare = level[(children[level] == children[level + 1]) & (backoff[level] == 0)]
             state[bare] = state[shorter[bare]]
             level = np.arange(children[level[0]], children[level[-1] + 1])
-        word, children, shorter, state = (
-            part.astype(np.int32) for part in (word, children, shorter, state)
-        )
-        return cls(
-            words, Table(word, children, cost.astype("f4"), backoff.astype("f4"), shorter, state)
-        )
+        parts = word, children, cost, backoff, shorter, state
+        return cls(words, Table(*(part.astype(f"{part.dtype.kind}4") for part in parts)))

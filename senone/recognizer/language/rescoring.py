@@ -45,7 +45,7 @@ class Lists:
     def choose(self, weights: Weights | None) -> Array:
         """The place of each utterance's best hypothesis; without weights, the first pass's."""
         if weights is None:
-            return self.places[:, 0]
+            return np.asarray(self.places[:, 0])
         factors = 1 / weights.lm_weight, 1 - weights.blend, -weights.penalty, weights.blend
         best = (self.scores @ factors)[self.places].argmax(axis=1)
         return np.take_along_axis(self.places, best[:, None], 1)[:, 0]

@@ -94,12 +94,11 @@ class Decoding:
         weights, penalties = self._grid()
         found = chain.from_iterable(workers.map(self._vary, in_parts(shards, utterances)))
         references = {shards.keys[number]: said[shards.keys[number]] for number in utterances}
-        errors = np.zeros(len(weights) * len(penalties), int)
+        errors = np.zeros((len(weights), len(penalties)), int)
         for (key, words), variants in zip(references.items(), found, strict=True):
             for heard, places in variants.items():
                 (pair,) = comparable({key: words}, {key: list(heard)}, ScoringConfig(None, False))
-                errors[places] += sum(edits(*pair))
-        errors = errors.reshape(len(weights), -1)
+                errors.flat[places] += sum(edits(*pair))
         weight, penalty = best = best_on_grid(errors)
         rate = 100 * errors[best] / max(sum(map(len, references.values())), 1)
         return replace(self.config, lm_weight=weights[weight], penalty=penalties[penalty]), rate
