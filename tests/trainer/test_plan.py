@@ -88,7 +88,7 @@ def test_the_outer_optimiser_is_nesterovs():
 @pytest.mark.parametrize(
     "name, expected",
     [
-        # Chen and Huo, with block momentum 3/4: D = 4, W = 14, and the next start is W + 3/4 D = 17;
+        # Chen and Huo, at momentum 3/4: D = 4, W = 14, and the next start is W + 3/4 D = 17;
         # then D = 3 + 2, W = 19, and the start is 22.75.
         ("bmuf", [17, 22.75]),
         # Nesterov at rate 0.7: 10 + 0.7 * (4 + 0.9 * 4), and then + 0.7 * (2 + 0.9 * 5.6).

@@ -187,7 +187,7 @@ def test_a_failure_in_any_write_leaves_a_run_that_resumes(
     tiny, tmp_path, reference, monkeypatch, failing
 ):
     running = coordinator(tiny, tmp_path, **FOUR)
-    for _ in range(4):
+    for _ in running.plan.epoch(0).stretches()[1:]:
         running.advance()
     syncs = iter(range(100))
 
@@ -204,7 +204,9 @@ def test_a_failure_in_any_write_leaves_a_run_that_resumes(
 
 @pytest.mark.parametrize("name", ["model.safetensors", "optimizer.safetensors"])
 def test_a_damaged_checkpoint_is_named(tiny, tmp_path, name):
-    coordinator(tiny, tmp_path, **FOUR).advance()
+    running = coordinator(tiny, tmp_path, **FOUR)
+    while not running.progress.epoch:
+        running.advance()
     (path,) = tmp_path.glob(f"checkpoints/*/{name}")
     path.write_bytes(path.read_bytes()[:-400] + bytes(400))
     with pytest.raises(SenoneError, match=f"{name} is damaged"):

@@ -1,4 +1,4 @@
-"""PyTorch, and the ceiling, to measure Senone against. Each gets its data for nothing, ready on the device."""
+"""PyTorch and the ceiling, as peers. Each gets its data for nothing, ready on the device."""
 
 import time
 from collections.abc import Callable
