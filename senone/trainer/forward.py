@@ -16,6 +16,7 @@ from senone.trainer.model import Model
 from senone.trainer.run.tasks import BasicHost, kept
 
 PART_FRAMES = 16_384
+LARGE_MODEL = 10**7  # parameters; under this, the products are not most of the time
 Compute = Callable[[range], Iterator[Floats]]
 
 
@@ -24,12 +25,15 @@ class OutputConfig:
     output: str = "loglikes"
     components: int = 40  # of tandem features
     join_input: bool = False  # put each frame's input features before its outputs
-    precision: str = "float32"
+    precision: str | None = None  # default: auto for a large model, else float32
 
     def __post_init__(self) -> None:
         require_choice("output", self.output, ("loglikes", "posteriors", "bottleneck", "tandem"))
-        require_choice("precision", self.precision, PRECISIONS)
+        require_choice("precision", self.precision or "auto", PRECISIONS)
         require_at_least(1, components=self.components)
+
+    def precision_for(self, model: Model) -> str:
+        return self.precision or ("auto" if len(model.parameters) >= LARGE_MODEL else "float32")
 
     def require_fit(self, model: Model) -> None:
         require(
@@ -55,7 +59,7 @@ class Forward:
 
         config, data = self.config, Selection.of(model.open_shards(self.data))
         stored = Selection.of(Shards(self.data, "none"))
-        scorer = Scorer.of(model, gpu, config.precision)
+        scorer = Scorer.of(model, gpu, config.precision_for(model))
         scorer.beat = beat
         if config.output == "tandem":
             project = Components.load(self.components, config.components).project

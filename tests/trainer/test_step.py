@@ -6,6 +6,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from senone.trainer.config import ModelConfig, OptimizerConfig
 from senone.trainer.step.device import product_dtype
+from senone.trainer.step.draws import draw
 from senone.trainer.step.network import Layers, forward
 from senone.trainer.step.output import ExactOutput, SampledOutput
 from senone.trainer.step.preconditioner import Preconditioner
@@ -133,6 +134,20 @@ def test_the_sampled_gradient_is_unbiased_and_adds_little_noise():
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("states", [1, 64, 1000])
+def test_draws_are_the_softmaxs_quantiles(dtype, states):
+    torch.manual_seed(0)
+    logits = (torch.randn(50, states) * torch.logspace(-2, 2.5, 50)[:, None]).to(dtype)
+    offsets = torch.rand(50)
+    drawn, logs = draw(logits, offsets, 8)
+    posteriors, points = logits.double().softmax(1), (offsets[:, None] + torch.arange(8)) / 8
+    upper = posteriors.cumsum(1).gather(1, drawn)
+    assert (points < upper + 1e-5).all()
+    assert (points > upper - posteriors.gather(1, drawn) - 1e-5).all()
+    assert torch.allclose(logs.double(), logits.double().logsumexp(1), atol=2e-5)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 def test_a_sampled_step_is_on_average_the_exact_one(dtype):
     step, _ = make_step(dtype=dtype, name="sgd", max_change=100, output_samples=1)
     exact, _ = make_step(name="sgd", max_change=100)
@@ -146,7 +161,7 @@ def test_a_sampled_step_is_on_average_the_exact_one(dtype):
 
 
 def test_a_warp_moves_a_whole_context_alike_and_is_centred():
-    ramp = torch.arange(40.0).repeat(4000, 3)
+    ramp = torch.arange(40.0).repeat(64000, 3)
     moved = (Warp(0.7, 40, CPU)(ramp, torch.Generator().manual_seed(0)) - ramp).view(-1, 3, 40)
     assert torch.equal(moved[:, 0], moved[:, 2])
     assert abs(moved[:, 0, 30].mean()) < 0.04 and 0.68 < moved[:, 0, 30].std() < 0.76

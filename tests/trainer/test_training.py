@@ -72,7 +72,8 @@ def test_each_frame_is_trained_once_an_epoch_within_its_utterance(tmp_path, monk
 
     monkeypatch.setattr(Feed, "fill", spy)
     data, optimizer = tmp_path / "data", OptimizerConfig(minibatch=32)
-    train(data, tmp_path / "run", replicas=3, dev=str(data), optimizer=optimizer, merge=OFTEN)
+    keys = {"replicas": 3, "optimizer": optimizer, "merge": OFTEN, "precision": "float32"}
+    train(data, tmp_path / "run", dev=str(data), **keys)
     expected = [
         [[number, min(max(frame + offset, 0), len(rows) - 1)] for offset in range(-2, 3)]
         for number, rows in enumerate(features.values())

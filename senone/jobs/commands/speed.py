@@ -6,7 +6,6 @@ import shutil
 import statistics
 import tempfile
 import time
-from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -34,7 +33,7 @@ from senone.shards.selection import Selection
 from senone.shards.sources.synthetic import DIM, STATES, SyntheticConfig
 from senone.shards.utterance import FRAMES_PER_HOUR
 from senone.trainer.config import ModelConfig, OptimizerConfig
-from senone.trainer.inference import Scorer
+from senone.trainer.forward import Forward, OutputConfig
 from senone.trainer.model import Model
 from senone.trainer.run.recipe import WARP_BINS
 from senone.trainer.step.device import choose_device, describe, product_dtype
@@ -176,7 +175,8 @@ class _Bench:
         return float(train(config).progress.metrics[-1]["frames_per_second"])
 
     def _forward(self) -> float:
-        scorer = Scorer.of(Model.load(self.work / "run"), bool(self.cluster.gpus))
-        data, began = Selection.of(Shards(self.work / "dev")), time.perf_counter()
-        deque(scorer.loglikes(data.read(range(data.frames))), maxlen=0)
-        return data.frames / (time.perf_counter() - began)
+        run, data = self.work / "run", self.work / "train"
+        forward = Forward(OutputConfig(), run, run, data)
+        compute, part = forward.start(Model.load(run), bool(self.cluster.gpus)), forward.parts()[0]
+        began = time.perf_counter()
+        return sum(map(len, compute(part))) / (time.perf_counter() - began)

@@ -42,6 +42,13 @@ class Trace:
     kept: Tensor | None = None
 
 
+def _affine(inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    """In float32 torch would use MKL, which on an AMD processor can be half as fast as oneDNN."""
+    if inputs.is_cpu and inputs.dtype == torch.float32 and torch.backends.mkldnn.is_available():
+        return torch.nn.functional.linear(inputs.to_mkldnn(), weight, bias).to_dense()
+    return torch.addmm(bias, inputs, weight.T)
+
+
 def forward(
     config: ModelConfig,
     layers: Layers,
@@ -54,7 +61,7 @@ def forward(
     for weight, bias in zip(layers.weights[:depth], layers.biases, strict=False):
         trace = Trace(inputs)
         traces.append(trace)
-        inputs = torch.addmm(bias, inputs, weight.T)
+        inputs = _affine(inputs, weight, bias)
         if len(traces) > config.layers:
             continue
         trace.activations = ACTIVATIONS[config.activation][0](inputs)

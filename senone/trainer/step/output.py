@@ -1,5 +1,6 @@
 """The softmax loss and the output layer's gradients, over all states or a sample of them."""
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag
@@ -7,18 +8,13 @@ from torch.nn.functional import embedding_bag
 LEAST_POSTERIOR = 1e-30
 
 
-def _loss(posteriors: Tensor, labels: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
-    """The summed cross-entropy, and each label's posterior."""
-    right = posteriors.gather(1, labels[:, None])
-    return -(right[:, 0].float().clamp_min(LEAST_POSTERIOR).log() * mask).sum(), right
-
-
 class ExactOutput:
     """The gradient at the logits is the posteriors less the labels' indicator."""
 
     def __init__(self, logits: Tensor, labels: Tensor, mask: Tensor) -> None:
         posteriors = logits.softmax(1)
-        self.loss, right = _loss(posteriors, labels, mask)
+        right = posteriors.gather(1, labels[:, None])
+        self.loss = -(right[:, 0].float().clamp_min(LEAST_POSTERIOR).log() * mask).sum()
         self.errors = posteriors.scatter_(1, labels[:, None], right - 1)
         self.mask = mask.to(logits.dtype)[:, None]
 
@@ -41,13 +37,12 @@ class SampledOutput:
     def __init__(
         self, logits: Tensor, labels: Tensor, mask: Tensor, samples: int, noise: torch.Generator
     ) -> None:
+        from senone.trainer.step.draws import draw  # a GPU's worker has no use for Numba
+
         frames, self.count = logits.shape
-        posteriors = logits.softmax(1, dtype=torch.float32)
-        self.loss, _ = _loss(posteriors, labels, mask)
-        cumulative = posteriors.cumsum_(1)
-        points = torch.rand(frames, 1, generator=noise) + torch.arange(samples)
-        drawn = torch.searchsorted(cumulative, points * (cumulative[:, -1:] / samples))
-        self.states = torch.cat([labels[:, None], drawn.clamp_max_(self.count - 1)], dim=1)
+        drawn, logs = draw(logits, torch.rand(frames, generator=noise), samples)
+        self.loss = ((logs - logits.gather(1, labels[:, None])[:, 0]) * mask).sum()
+        self.states = torch.cat([labels[:, None], drawn], dim=1)
         self.errors = torch.cat([-mask[:, None], (mask / samples)[:, None].expand_as(drawn)], dim=1)
 
     def input_gradient(self, weight: Tensor) -> Tensor:
@@ -55,11 +50,13 @@ class SampledOutput:
 
     def gradients(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
         """The weight's and the bias's."""
-        states, order = self.states.flatten().sort(stable=True)
-        errors = self.errors.flatten()[order]
-        frames = order // self.states.shape[1]
-        starts = torch.searchsorted(states, torch.arange(self.count))
+        states, errors = self.states.flatten(), self.errors.flatten()
+        keys = states.numpy().astype(np.min_scalar_type(self.count))  # 16 bits get a radix sort
+        order = np.argsort(keys, kind="stable")
+        frames = torch.from_numpy(order // self.states.shape[1])
+        counts = states.bincount(minlength=self.count)
+        shares, starts = torch.from_numpy(errors.numpy()[order]), counts.cumsum(0) - counts
         weight = embedding_bag(
-            frames, inputs.float(), starts, per_sample_weights=errors, mode="sum"
+            frames, inputs.float(), starts, per_sample_weights=shares, mode="sum"
         )
         return weight, torch.zeros(self.count).index_add_(0, states, errors)

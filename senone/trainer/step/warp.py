@@ -7,6 +7,7 @@ from torch import Tensor
 
 TILT = 1 / 7  # deviation of each smooth offset across the bins, for each bin of warp
 TILTS = 4
+SHARED = 16  # frames that share a warp, which makes it one small product; they are unrelated
 
 
 class Warp:
@@ -20,12 +21,9 @@ class Warp:
         self.tilts = deviation * TILT * torch.cos(orders * self.bins * math.pi / (bins - 1))
 
     def __call__(self, inputs: Tensor, noise: torch.Generator) -> Tensor:
-        frames, bins = len(inputs), len(self.bins)
-        draws = torch.randn(frames, 1 + TILTS, generator=noise, device=inputs.device)
-        places = torch.addcmul(self.bins, draws[:, :1], self.reach).clamp_(0, bins - 1)[:, None]
-        lower = places.long().clamp_(max=bins - 2)
-        spectra = inputs.view(frames, -1, bins)
-        index = lower.expand_as(spectra)
-        below, above = spectra.gather(2, index), spectra[:, :, 1:].gather(2, index)
-        warped = below.lerp_(above, (places - lower).to(inputs.dtype))
-        return warped.add_((draws[:, None, 1:] @ self.tilts).to(inputs.dtype)).view(frames, -1)
+        groups, bins = len(inputs) // math.gcd(len(inputs), SHARED), len(self.bins)
+        draws = torch.randn(groups, 1, 1 + TILTS, generator=noise, device=inputs.device)
+        places = torch.addcmul(self.bins, draws[..., :1], self.reach).clamp_(0, bins - 1)
+        shares = (1 - (places - self.bins[:, None]).abs()).relu_().to(inputs.dtype)
+        tilts = (draws[..., 1:] @ self.tilts).to(inputs.dtype)
+        return torch.baddbmm(tilts, inputs.view(groups, -1, bins), shares).view_as(inputs)
