@@ -31,7 +31,7 @@ COMMANDS = {
         "export": ("export", "run=RUN out=FILE.onnx", "write the model as ONNX"),
     },
     "Recognition": {
-        "build": ("build", "data=DATA dev=DATA lexicon=FILE run=RUN", "build a recogniser"),
+        "build": ("build", "data=DATA lexicon=FILE run=RUN", "build a recogniser"),
         "decode": ("decode", "run=RUN data=DATA lm=ARPA out=HYP", "recognise speech"),
         "align": ("align", "run=RUN data=DATA out=FOLDER", "time words, phones and states"),
         "score": ("score", "ref=TEXT hyp=HYP", "print error rates"),
@@ -51,11 +51,7 @@ COMMANDS = {
     },
     "Benchmarks": {
         "bench speed": ("speed", "out=FOLDER", "time training beside PyTorch and Kaldi"),
-        "bench scaling": (
-            "scaling",
-            "out=FOLDER [workers=[1,2,4,8]]",
-            "report how training scales",
-        ),
+        "bench scaling": ("scaling", "out=FOLDER [workers=[1,2,4]]", "report how training scales"),
     },
 }
 ALL_COMMANDS = {name: entry for group in COMMANDS.values() for name, entry in group.items()}

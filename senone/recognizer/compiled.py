@@ -18,4 +18,5 @@ def compiled(function: Function) -> Function:
 
 def kernel(function: Function) -> Function:
     """For one that makes no array. Without reference counts, passing arrays on costs nothing."""
-    return cast(Function, numba.njit(**OPTIONS | {"_nrt": False, "forceinline": True})(function))
+    options: dict[str, Any] = OPTIONS | {"_nrt": False, "forceinline": True}
+    return cast(Function, numba.njit(**options)(function))

@@ -8,11 +8,10 @@ from typing import Any
 import numpy as np
 
 from senone.recognizer.compiled import Array, compiled
-from senone.recognizer.spelling import folded
+from senone.recognizer.spelling import Transcripts, folded
 from senone.shards.errors import require, require_choice
 from senone.shards.labels import timit
 
-Transcripts = dict[str, list[str]]
 RESAMPLINGS = 1000
 KINDS = "substitutions", "deletions", "insertions"
 

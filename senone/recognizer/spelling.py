@@ -1,5 +1,6 @@
 """Matches words to a list whose letter case or Unicode form may differ."""
 
+import re
 import unicodedata
 from collections.abc import Iterable
 from pathlib import Path
@@ -7,7 +8,9 @@ from pathlib import Path
 from senone.shards.errors import require
 from senone.shards.tables import lines
 
+Transcripts = dict[str, list[str]]
 START, END, UNKNOWN = "<s>", "</s>", "<unk>"
+TRAILING_KEY = re.compile(r"\(.+\)")
 
 
 def folded(word: str) -> str:
@@ -29,17 +32,21 @@ class Spellings:
         return word if word in self.exact else self.loose.get(folded(word))
 
 
-def read_transcripts(path: Path) -> dict[str, list[str]]:
-    """Kaldi's `text`: a key and its words, of which there may be none."""
-    transcripts: dict[str, list[str]] = {}
-    for where, line in lines(path):
-        key, *words = line.split()
+def read_transcripts(path: Path) -> Transcripts:
+    """'key words' lines as in Kaldi, or 'words (key)' as in Sphinx and sclite."""
+    rows = [(where, line.split()) for where, line in lines(path)]
+    lasts = {fields[-1] for _, fields in rows}
+    if len(lasts) > len(rows) / 2 and all(map(TRAILING_KEY.fullmatch, lasts)):
+        rows = [(where, [f[-1][1:-1], *f[:-1]]) for where, f in rows]
+    transcripts: Transcripts = {}
+    for where, (key, *words) in rows:
         require(key not in transcripts, f"{where}: '{key}' is listed twice; remove one.")
-        transcripts[key] = [unicodedata.normalize("NFC", word) for word in words]
+        said = (word for word in words if word.lower() not in (START, END))
+        transcripts[key] = [unicodedata.normalize("NFC", word) for word in said]
     return transcripts
 
 
-def format_transcripts(transcripts: dict[str, list[str]]) -> str:
+def format_transcripts(transcripts: Transcripts) -> str:
     return "".join(" ".join([key, *words]) + "\n" for key, words in transcripts.items())
 
 

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from senone.shards.errors import SenoneError
 from senone.shards.files import published
 from senone.shards.index import open_hdf5, pack_names
-from senone.shards.labels.spool import Place, read_spooled
+from senone.shards.labels.spool import Extent, read_spooled
 from senone.shards.utterance import Floats, Labels, Utterance
 
 CHUNK_FRAMES = 4096
@@ -29,7 +29,7 @@ class ShardTask:
     path: Path
     utterances: list[Utterance]
     spool: Path
-    places: list[Place] | None
+    places: list[Extent] | None
     gap: int | None  # the label for frames after the last one, where labels are intervals
 
 

@@ -20,7 +20,7 @@ QUICK = "rounds=0", "epochs=1", "model.layers=2", "model.width=128", "cluster.gp
 def building(data, run, train="train", **keys):
     audio = data / "an4/audio"
     keys = {"data": audio / train, "dev": audio / "dev", "lexicon": audio / "lexicon.dic"} | keys
-    return ["build", f"run={run}", *(f"{key}={value}" for key, value in keys.items())]
+    return ["build", f"run={run}", *(f"{key}={value}" for key, value in keys.items() if value)]
 
 
 @pytest.fixture(scope="module")
@@ -126,11 +126,16 @@ def test_a_mistake_is_explained(built, data, keys, message):
 @pytest.mark.parametrize("cluster", ["sge"], indirect=True)
 def test_a_build_in_batch_jobs_resumes_to_the_same_model(data, tmp_path, cluster):
     keys = *QUICK[1:], "rounds=1", "replicas=1", "cluster.interface=lo", "cluster.memory=1G"
-    senone(
-        *building(data, tmp_path / "whole", "dev"), *keys, "cluster.workers=1", "cluster.threads=1"
+    whole, run = tmp_path / "whole", tmp_path / "cut"
+    senone(*building(data, whole, "dev", dev=None), *keys, "cluster.workers=1", "cluster.threads=1")
+    train, dev = (contents(whole / "shards" / name)[0].keys() for name in ("train", "dev"))
+    assert (len(train), len(dev), len(train | dev)) == (78, 13, 91)  # one speaker is held out
+    command = (
+        *building(data, run, "dev", dev=None),
+        *keys,
+        f"cluster={cluster}",
+        "cluster.workers=2",
     )
-    run = tmp_path / "cut"
-    command = *building(data, run, "dev"), *keys, f"cluster={cluster}", "cluster.workers=2"
     with subprocess.Popen([*COMMAND, *command], stderr=subprocess.DEVNULL) as process:
         wait_for(
             lambda: (run / "stages/round1/hmm.json").exists() or process.poll() is not None, 600
@@ -138,5 +143,5 @@ def test_a_build_in_batch_jobs_resumes_to_the_same_model(data, tmp_path, cluster
         assert "Running, before" in senone("status", f"run={run}").stdout
         process.kill()
     assert "Flat start" not in senone(*command).stderr
-    assert weights(run) == weights(tmp_path / "whole")
+    assert weights(run) == weights(whole)
     assert_clean(run, cluster)

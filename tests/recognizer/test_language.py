@@ -16,7 +16,9 @@ from senone.recognizer.nbest import Hypothesis
 from senone.shards.errors import SenoneError
 from tests.outside import need_programs
 
-SMALL = LanguageConfig(units="words", order=3, epochs=2, embedding=8, hidden=16, rate=0.02)
+SMALL = LanguageConfig(
+    units="words", order=3, epochs=2, embedding=8, hidden=16, common=6, rate=0.02
+)
 
 
 def sentences(count, seed=0):

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from senone.recognizer.scoring import KINDS, ScoringConfig, score
-from senone.recognizer.spelling import format_transcripts
+from senone.recognizer.spelling import format_transcripts, read_transcripts
 from tests.outside import need_programs
 
 
@@ -76,3 +76,17 @@ def test_what_counts_as_the_same(said, heard, keys, errors):
     assert (
         score({"u": said.split()}, {"u": heard.split()}, ScoringConfig(**keys))["errors"] == errors
     )
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "a YES (um)\nb NO (um)\nc (um)\n",
+        "<s> YES (um) </s> (a)\r\n\r\nNO (um)\t(b)\n(um) (c)",
+        "a <S> YES (um) </S>\nb NO (um)\nc (um)\n",
+    ],
+)
+def test_a_key_may_come_first_or_last(tmp_path, text):
+    (tmp_path / "text").write_text(text)
+    expected = {"a": ["YES", "(um)"], "b": ["NO", "(um)"], "c": ["(um)"]}
+    assert read_transcripts(tmp_path / "text") == expected

@@ -13,8 +13,8 @@ from senone.recognizer.acoustic.aligning import Transcribed
 from senone.recognizer.acoustic.hmm import Hmm
 from senone.recognizer.building import BuildConfig, Builder
 from senone.recognizer.lexicon import Lexicon
-from senone.recognizer.services import training
-from senone.recognizer.spelling import format_transcripts, read_transcripts
+from senone.recognizer.services import Services, training
+from senone.recognizer.spelling import Transcripts, format_transcripts, read_transcripts
 from senone.recognizer.system import HMM_FILE, MISSING_FILE, System, completed, list_missing
 from senone.recognizer.workplace import digest
 from senone.shards.build import build_shards
@@ -22,7 +22,9 @@ from senone.shards.errors import require, require_choice
 from senone.shards.files import write_text
 from senone.shards.manifest import NORMALIZATIONS, Manifest
 from senone.shards.reader import Shards
+from senone.shards.selection import hold_out
 from senone.shards.sources.corpus import CorpusConfig
+from senone.shards.sources.stored import stored_corpus
 from senone.trainer.run.folder import RunFolder
 
 GROUPS = {"model": None}
@@ -31,9 +33,9 @@ MOST_MISSING = 0.5  # of the transcripts' words
 
 @dataclass(frozen=True, kw_only=True)
 class Config(BuildConfig, CorpusConfig):
-    dev: str
     lexicon: str
     run: str
+    dev: str | None = None  # default: `holdout` of the data
     text: str | None = None  # default: `text` in the data's folder
     dev_text: str | None = None
     g2p: str | None = None  # a run of `senone g2p`, for the words that the lexicon lacks
@@ -44,17 +46,15 @@ class Config(BuildConfig, CorpusConfig):
     def __post_init__(self) -> None:
         BuildConfig.__post_init__(self)
         CorpusConfig.__post_init__(self)
+        require(self.dev or not self.dev_text, "dev_text= needs dev=, the speech that it is of.")
         require_choice("normalize", self.normalize, NORMALIZATIONS)
 
 
 def main(config: Config) -> None:
-    system, folder, cluster = (
-        System(config.run),
-        RunFolder(config.run),
-        on_every_core(config.cluster),
-    )
+    system, folder = System(config.run), RunFolder(config.run)
+    cluster = on_every_core(config.cluster)
     train = read_transcripts(text_of(config.data, config.text))
-    dev = read_transcripts(text_of(config.dev, config.dev_text))
+    dev = read_transcripts(text_of(config.dev, config.dev_text)) if config.dev else {}
     sentences = [*train.values(), *dev.values()]
     lexicon = Lexicon.read(Path(config.lexicon), config.stress)
     lexicon, missing = completed(lexicon, sentences, config.g2p)
@@ -65,7 +65,7 @@ def main(config: Config) -> None:
     )
     least = len(Hmm.monophones(lexicon.phones).stay)
     require((config.states or least) >= least, f"states= must be {least} or more: three a phone.")
-    names = "states", "rounds", "seed", "stress", "normalize", "channel"
+    names = "states", "rounds", "seed", "holdout", "stress", "normalize", "channel"
     settings = {name: getattr(config, name) for name in names} | {
         "features": asdict(config.features),
         "text": digest(train),
@@ -77,10 +77,16 @@ def main(config: Config) -> None:
         unlabelled, workers = system.stages / "speech", cluster.workers or 1
         if not system.check(settings):
             for data, out in ((config.data, unlabelled), (config.dev, system.dev_shards)):
-                sharding = shard_config(config, data=data, out=str(out), overwrite=True)
-                build_shards(replace(sharding, normalize=config.normalize), services.write)
+                if data:
+                    sharding = shard_config(config, data=data, out=str(out), overwrite=True)
+                    build_shards(replace(sharding, normalize=config.normalize), services.write)
         if not (system.path / HMM_FILE).exists():
-            sets = Transcribed(Shards(unlabelled), train, lexicon)
+            shards = Shards(unlabelled)
+            if not config.dev:
+                dev = _hold_out(
+                    Transcribed(shards, train, lexicon), config.holdout, system, services
+                )
+            sets = Transcribed(shards, train, lexicon, held=() if config.dev else dev)
             dev_set = Transcribed(Shards(system.dev_shards), dev, lexicon)
             sets.shards.require_like(dev_set.shards)
             write_text(system.lexicon_file, lexicon.text())
@@ -94,3 +100,13 @@ def main(config: Config) -> None:
         method = training(config, system.path, frames, workers)
         services.train(replace(method, model=config.model.sized(frames)))
     print(json.dumps(summary(folder) | {"states": len(system.hmm.stay)}, ensure_ascii=False))
+
+
+def _hold_out(data: Transcribed, share: float, system: System, services: Services) -> Transcripts:
+    """Makes the dev shards from some of the data, and returns their transcripts."""
+    shards = data.shards
+    mask = hold_out(shards, share)
+    held = [number for number in data.utterances if mask[number]]
+    require(held, "Too little of the data has transcripts to hold any out: give dev=.")
+    services.shard(system.dev_shards, stored_corpus(shards, held), None, shards.normalize)
+    return {shards.keys[number]: data.transcripts[shards.keys[number]] for number in held}

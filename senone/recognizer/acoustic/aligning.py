@@ -1,7 +1,7 @@
 """Aligns a transcribed corpus on the workers, and gathers the statistics for a tree."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache
 
@@ -13,11 +13,11 @@ from senone.recognizer.acoustic.hmm import Hmm, Sounds
 from senone.recognizer.acoustic.scores import Speech
 from senone.recognizer.lexicon import NOISE, Lexicon
 from senone.recognizer.services import Mapper, in_parts, sample
+from senone.recognizer.spelling import Transcripts
 from senone.shards.errors import require
 from senone.shards.reader import Shards
 from senone.trainer.run.tasks import BasicHost
 
-Transcripts = dict[str, list[str]]
 NO_TRANSCRIPT, NO_FIT = "no transcript", "the transcript does not fit the speech"
 
 
@@ -61,9 +61,14 @@ class _Task:
 class Transcribed:
     """Shards with their words. A word that the lexicon lacks is aligned as noise."""
 
-    def __init__(self, shards: Shards, transcripts: Transcripts, lexicon: Lexicon) -> None:
+    def __init__(
+        self, shards: Shards, transcripts: Transcripts, lexicon: Lexicon, held: Container[str] = ()
+    ) -> None:
+        """`held` are the keys of utterances to leave alone."""
         self.shards, self.transcripts, self.lexicon = shards, transcripts, lexicon
-        self.utterances = [n for n, key in enumerate(shards.keys) if key in transcripts]
+        self.utterances = [
+            n for n, k in enumerate(shards.keys) if k in transcripts and k not in held
+        ]
         require(
             self.utterances,
             f"No utterance has a transcript: the text's keys are like {list(transcripts)[:2]}, "

@@ -28,7 +28,7 @@ def usual_states(frames: int) -> int:
 def find_questions(statistics: Statistics, phones: int) -> list[list[int]]:
     """Each phone, and each set that arises as phones are clustered by one of their parts."""
     *_, phone, part = statistics.contexts.T
-    found = {(number,) for number in range(phones)}
+    found: set[tuple[int, ...]] = {(number,) for number in range(phones)}
     for sums in grouped(statistics.sums, part * phones + phone, PARTS * phones).reshape(
         PARTS, phones, -1
     ):

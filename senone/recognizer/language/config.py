@@ -12,6 +12,7 @@ class RecurrentConfig:
     hidden: int = 256
     layers: int = 1
     classes: int | None = None  # of the softmax's first stage; 1 for none; default: the root
+    common: int = 400  # the commonest tokens need no class: the first stage predicts them itself
     word2vec: bool = False  # start the inputs from word2vec's vectors
     rate: float = 0.004
     dropout: float = 0.1
@@ -22,7 +23,7 @@ class RecurrentConfig:
         require_at_least(1, epochs=self.epochs, classes=self.classes, layers=self.layers)
         require_at_least(1, embedding=self.embedding, hidden=self.hidden)
         require_at_least(1e-9, rate=self.rate)
-        require_at_least(0, weight_decay=self.weight_decay, seed=self.seed)
+        require_at_least(0, common=self.common, weight_decay=self.weight_decay, seed=self.seed)
         require(0 <= self.dropout < 0.5, f"dropout={self.dropout} must be from 0 to under 0.5.")
 
 

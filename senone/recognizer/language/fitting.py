@@ -50,9 +50,10 @@ class Fitting:
     ) -> None:
         torch.manual_seed(config.seed)
         self.config, self.phrases = config, common_phrases(text)
-        classes = min(config.classes or round(words**0.5), words)
+        common = words if config.classes == 1 else min(config.common, words)
+        classes = config.classes or max(round((words - common) ** 0.5), 1)
         sizes = config.embedding, config.hidden, config.layers
-        self.shape = Shape(words, len(self.phrases) - 1, *sizes, classes)
+        self.shape = Shape(words, len(self.phrases) - 1, *sizes, common, classes)
         self.model = model = Recurrent(self.shape)
         model.softmax.start_from(torch.from_numpy(np.bincount(text, minlength=words)))
         if config.word2vec:

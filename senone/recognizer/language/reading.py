@@ -11,7 +11,7 @@ from senone.recognizer.language.recurrent import Recurrent
 from senone.recognizer.language.tokens import END_ID, START_ID, sentence_edges
 
 PHRASE_WORDS = 4  # in the longest
-PHRASE_COUNT = 12  # the least; a rarer phrase's vector would only learn the training text
+PHRASE_COUNT = 60  # the least; a rarer phrase's vector would only learn the training text
 MAX_PHRASES = 200_000
 MAX_STEPS = 256  # a longer sentence is taken in pieces, with the state carried on
 SCORING_TOKENS = 8192

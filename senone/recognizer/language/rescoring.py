@@ -10,8 +10,9 @@ from senone.recognizer.language.models import LanguageRun, mixed
 from senone.recognizer.language.tokens import sentence_edges
 from senone.recognizer.language.units import SPACE, join
 from senone.recognizer.nbest import Hypothesis
-from senone.recognizer.scoring import ScoringConfig, Transcripts, best_on_grid, comparable, edits
+from senone.recognizer.scoring import ScoringConfig, best_on_grid, comparable, edits
 from senone.recognizer.search.decoding import PENALTIES, WEIGHTS
+from senone.recognizer.spelling import Transcripts
 from senone.shards.errors import require
 
 BLENDS = 0.0, 0.25, 0.5, 0.75, 1.0

@@ -13,7 +13,7 @@ from senone.shards.utterance import Labels
 
 
 @dataclass(frozen=True, slots=True)
-class Place:
+class Extent:
     """Where one utterance's labels are in the spool."""
 
     offset: int
@@ -23,7 +23,7 @@ class Place:
 
 @dataclass(frozen=True)
 class Spool:
-    places: dict[str, Place]
+    places: dict[str, Extent]
     states: int
     unused: list[str]  # keys that have labels and no features
 
@@ -32,7 +32,7 @@ def spool_labels(
     labels: Iterable[tuple[str, Labels]], keys: Set[str], states: int | None, name: str, path: Path
 ) -> Spool:
     """`states` is the stated count, if any; `name` is the labels' source, for messages."""
-    places: dict[str, Place] = {}
+    places: dict[str, Extent] = {}
     unused: list[str] = []
     largest, limit = 0, states or MAX_STATES
     with path.open("wb") as file:
@@ -47,7 +47,7 @@ def spool_labels(
                 )
             largest = max(largest, most)
             if key in keys:
-                places[key] = Place(file.tell(), len(values), zlib.crc32(values.data))
+                places[key] = Extent(file.tell(), len(values), zlib.crc32(values.data))
                 file.write(values.tobytes())
             else:
                 unused.append(key)
@@ -59,5 +59,5 @@ def spool_labels(
     return Spool(places, states or largest + 1, unused)
 
 
-def read_spooled(path: Path, place: Place) -> Labels:
+def read_spooled(path: Path, place: Extent) -> Labels:
     return np.fromfile(path, np.int32, offset=place.offset, count=place.length)

@@ -7,9 +7,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 BLOCK = 64  # states that the search for a draw skips at once
-LOG2_E, LEAST_POWER = np.float32(np.log2(np.e)), np.float32(-100)
+LOG2_E, LEAST_POWER = np.float32(1 / np.log(2)), np.float32(-100)
 # 2 ** x for x from 0 to 1, to a relative 4e-6
-C0, C1, C2, C3, C4 = np.float32([1.0000026, 0.6930038, 0.24144275, 0.05201146, 0.01353417])
+C0, C1, C2, C3, C4 = map(np.float32, (1.0000026, 0.6930038, 0.24144275, 0.05201146, 0.01353417))
 
 
 def draw(logits: Tensor, offsets: Tensor, samples: int) -> tuple[Tensor, Tensor]:
@@ -17,18 +17,12 @@ def draw(logits: Tensor, offsets: Tensor, samples: int) -> tuple[Tensor, Tensor]
     narrow = logits.dtype == torch.bfloat16  # the upper half of a float32, which NumPy lacks
     bits = logits.view(torch.uint16 if narrow else torch.uint32).numpy()
     drawn, logs = torch.empty(len(logits), samples, dtype=torch.int64), torch.empty(len(logits))
-    _draw(
-        bits,
-        16 * narrow,
-        logits.amax(1).float().numpy(),
-        offsets.numpy(),
-        drawn.numpy(),
-        logs.numpy(),
-    )
+    peaks = logits.amax(1).float()
+    _draw(bits, 16 * narrow, *(part.numpy() for part in (peaks, offsets, drawn, logs)))
     return drawn, logs
 
 
-@numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract", "nsz"})  # type: ignore[untyped-decorator]
+@numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract", "nsz"})
 def _draw(
     bits: NDArray[np.uint32],
     shift: int,
@@ -53,7 +47,7 @@ def _draw(
             for place in range(BLOCK):
                 part += blocks[block, place]
             sums[block] = part
-            total += part
+            total += float(part)
         logs[frame] = peak + np.log(total)
 
         block, place, passed, within = 0, 0, 0.0, 0.0
