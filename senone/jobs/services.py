@@ -61,9 +61,9 @@ class ClusterServices(ExitStack):
 
     @cached_property
     def here(self) -> _Here:
-        import torch
+        from senone.trainer.step.device import take_cores  # torch takes seconds to import
 
-        torch.set_num_threads(self.cluster.threads or len(os.sched_getaffinity(0)))
+        take_cores(self.cluster.threads or len(os.sched_getaffinity(0)))
         return _Here(bool(self.cluster.gpus))
 
     def map(

@@ -1,7 +1,6 @@
 """A worker job's entry point: `python -m senone.jobs.cluster.worker PRIVATE_FOLDER NAME`."""
 
 import asyncio
-import ctypes
 import json
 import logging
 import os
@@ -24,21 +23,10 @@ from senone.jobs.cluster.host import DaskHost
 from senone.shards.errors import SenoneError
 
 CONNECT_SECONDS = 20
-M_TRIM_THRESHOLD, M_MMAP_MAX, M_ARENA_MAX = -1, -4, -8
 
 
 class QuietWorker(network.WithoutHttp, Worker):
     pass
-
-
-def load_torch(threads: int) -> None:
-    import torch
-
-    torch.set_num_threads(threads)
-    # glibc would hand every large tensor back to the kernel, and fault its pages in again.
-    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
-        for option, value in ((M_MMAP_MAX, 0), (M_TRIM_THRESHOLD, 2**31 - 1), (M_ARENA_MAX, 1)):
-            mallopt(option, value)
 
 
 async def serve(private: Path, name: str, settings: dict[str, Any]) -> None:
@@ -52,7 +40,9 @@ async def serve(private: Path, name: str, settings: dict[str, Any]) -> None:
     if config.name != "local" and config.interface:
         address = network.interface_address("cluster.interface", config.interface)
     if settings["torch"]:
-        load_torch(config.threads or 1)
+        from senone.trainer.step.device import take_cores
+
+        take_cores(config.threads or 1)
     worker = QuietWorker(
         settings["scheduler"],
         name=name,

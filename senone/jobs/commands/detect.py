@@ -65,15 +65,9 @@ def _train(config: Config) -> None:
     from senone.recognizer.detection.listening import DetectionRun
     from senone.recognizer.detection.study import Study
 
-    run, folder, cluster = (
-        DetectionRun(config.run),
-        RunFolder(config.run),
-        on_every_core(config.cluster),
-    )
-    method = narrowed(MethodConfig, config)
-    settings = {"tables": {name: asdict(system) for name, system in systems.items()}} | asdict(
-        method
-    )
+    run, folder = DetectionRun(config.run), RunFolder(config.run)
+    cluster, method = on_every_core(config.cluster), narrowed(MethodConfig, config)
+    settings = asdict(method) | {"tables": {name: asdict(ours) for name, ours in systems.items()}}
     run.check(settings)
     with folder.locked(), ClusterServices(cluster, folder.logs) as services:
         sources = {"data": (config.data, config.labels), "dev": (config.dev, config.dev_labels)}

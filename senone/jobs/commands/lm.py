@@ -22,7 +22,9 @@ def main(config: Config) -> None:
         require_extra("word2vec", "gensim")
     text, dev = read_sentences(Path(config.text)), read_sentences(Path(config.dev))
     from senone.recognizer.language.models import LanguageRun  # torch takes seconds to import
+    from senone.trainer.step.device import take_cores
 
+    take_cores(None)
     run = LanguageRun(config.run)
     run.train(narrowed(LanguageConfig, config), text, dev)
     print(json.dumps({"arpa": str(run.arpa), **run.perplexities(dev)}, ensure_ascii=False))

@@ -36,7 +36,7 @@ from senone.trainer.config import ModelConfig, OptimizerConfig
 from senone.trainer.forward import Forward, OutputConfig
 from senone.trainer.model import Model
 from senone.trainer.run.recipe import WARP_BINS
-from senone.trainer.step.device import choose_device, describe, product_dtype
+from senone.trainer.step.device import choose_device, describe, product_dtype, take_cores
 
 log = logging.getLogger(__name__)
 Measure = Callable[[], float]
@@ -64,7 +64,7 @@ class Config:
 def main(config: Config) -> None:
     out = Path(config.out)
     out.mkdir(parents=True, exist_ok=True)
-    torch.set_num_threads(config.threads)
+    take_cores(config.threads)
     with tempfile.TemporaryDirectory(dir=out) as work:
         bench = _Bench(config, Path(work).resolve())
         measures = bench.measures()

@@ -20,7 +20,7 @@ from senone.trainer.run.tasks import BasicHost
 STEP = 2  # frames in one of the CRF's
 LEAST_WEIGHT = 0.03
 SETTINGS = {"c2": 1.0, "max_iterations": 30, "feature.possible_transitions": True}
-SCALES = 0.2, 0.35, 0.6, 1.0  # on the evidence. Less leaves more to transitions, and inserts less
+SCALES = 0.3, 0.6, 1.0, 1.5, 2.2, 3.2  # on the evidence. Less inserts less, and deletes more
 
 
 def stepped(tracks: Array) -> Array:

@@ -15,17 +15,21 @@ from senone.recognizer.language.config import RecurrentConfig
 from senone.recognizer.language.reading import Reading, common_phrases
 from senone.recognizer.language.recurrent import Recurrent, Shape
 from senone.recognizer.language.tokens import START_ID, sentence_edges
+from senone.recognizer.language.whitening import Whitened
 from senone.shards.errors import require
+from senone.trainer.step.device import product_dtype
 from senone.trainer.tensors import load_tensors, save_tensors
 
 log = logging.getLogger(__name__)
 RECURRENT_FILE, CHECKPOINT_FILE = "recurrent.safetensors", "checkpoint.safetensors"
-BATCH_TOKENS = 256, 2048  # least and most
-EPOCH_STEPS = 400  # a small text gets smaller batches
-EPOCHS = 2, 10  # least and most, between which a text gets TOKEN_BUDGET
-TOKEN_BUDGET = 12_000_000
+UNROLLED = 32  # tokens of a row in one step
+ROWS = 8, 96  # least and most
+EPOCH_STEPS = 400  # a small text gets fewer rows
+CLASS_SIZE = 400  # the least by default, as each class has a cost of its own
+EPOCHS = 2, 6  # least and most, between which a text gets TOKEN_BUDGET
+TOKEN_BUDGET = 20_000_000
 WARM_STEPS = 50
-VECTOR_RATE = 50  # Adagrad's on the input vectors, as a multiple of `rate`
+GAINS = 0.5, 2, 50  # on `rate`: for the matrices, for words' vectors and biases, and for phrases'
 
 
 @dataclass(frozen=True)
@@ -34,7 +38,7 @@ class Trained:
     phrases: Array
 
     def costs(self, text: Array) -> Array:
-        return Reading(text, self.phrases, self.model.skip.weight.device).costs(self.model)
+        return Reading(text, self.phrases, self.model.up.weight.device).costs(self.model)
 
     @classmethod
     def load(cls, path: Path, device: torch.device) -> "Trained":
@@ -51,7 +55,8 @@ class Fitting:
         torch.manual_seed(config.seed)
         self.config, self.phrases = config, common_phrases(text)
         common = words if config.classes == 1 else min(config.common, words)
-        classes = config.classes or max(round((words - common) ** 0.5), 1)
+        rare = words - common
+        classes = config.classes or max(round(min(rare**0.5, rare / CLASS_SIZE)), 1)
         sizes = config.embedding, config.hidden, config.layers
         self.shape = Shape(words, len(self.phrases) - 1, *sizes, common, classes)
         self.model = model = Recurrent(self.shape)
@@ -61,20 +66,16 @@ class Fitting:
         model.to(device)
         self.reading = Reading(text, self.phrases, device)
         self.epochs = config.epochs or int(np.clip(round(TOKEN_BUDGET / len(text)), *EPOCHS))
-        self.tokens = int(np.clip(len(text) // EPOCH_STEPS, *BATCH_TOKENS))
-        self.dense = [
-            p for part in (model.lstm, model.skip, model.softmax) for p in part.parameters()
-        ]
-        matrices, biases = ([p for p in self.dense if p.dim() == dim] for dim in (2, 1))
-        groups: list[dict[str, Any]] = [
-            {"params": matrices},
-            {"params": biases, "weight_decay": 0.0},
-        ]
+        self.rows = int(np.clip(len(text) // (EPOCH_STEPS * UNROLLED), *ROWS))
+        layers = model.lstm, model.direct, model.up, model.down
+        matrices = [p for layer in layers for p in layer.parameters() if p.dim() == 2]
+        biases = [p for layer in layers for p in layer.parameters() if p.dim() == 1]
+        rest = [*biases, *model.softmax.parameters()]
+        self.dense = matrices + rest
         self.optimizers = [
-            torch.optim.AdamW(
-                groups, betas=(0.9, 0.99), weight_decay=config.weight_decay, fused=True
-            ),
-            torch.optim.Adagrad([model.of_word.weight, model.of_phrase.weight], eps=1e-6),
+            Whitened(matrices),
+            torch.optim.Adam(rest, betas=(0.9, 0.99), fused=True),
+            torch.optim.Adagrad(model.of_phrase.parameters(), eps=1e-6),
         ]
 
     def run(self, folder: Path, dev: Array) -> list[dict[str, Any]]:
@@ -102,22 +103,32 @@ class Fitting:
         return metrics
 
     def _epoch(self, epoch: int) -> float:
-        config, total = self.config, torch.zeros(())
+        config, reading, device = self.config, self.reading, self.reading.text.device
         torch.manual_seed(config.seed * 1000 + epoch)
-        batches = self.reading.batches(self.tokens, np.random.default_rng([config.seed, epoch]))
-        for step, sentences in enumerate(batches, epoch * len(batches)):
+        random, narrow = np.random.default_rng([config.seed, epoch]), product_dtype("auto", device)
+        batches = reading.shuffled(self.rows, random).split(UNROLLED)
+        state, total = None, torch.zeros(())
+        for step, places in enumerate(batches, epoch * len(batches)):
+            inputs = reading.inputs[places]
+            # Now and then a sentence starts afresh, as each does when it is scored.
+            state = state and tuple(part * (inputs[0, :, :1] != START_ID) for part in state)
+            with torch.autocast(device.type, torch.bfloat16, enabled=narrow == torch.bfloat16):
+                costs, state = self.model(inputs, reading.text[places], state, config.dropout)
+            (costs.sum() / (self.rows * UNROLLED)).backward()
+            total = total + costs.detach().mean()
             pace = min((step + 1) / WARM_STEPS, 1) * (1 - step / (self.epochs * len(batches)))
-            for _, costs in self.reading.read(self.model, sentences, config.dropout):
-                (costs.sum() / self.tokens).backward()
-                total = total + costs.detach().sum()
-            torch.nn.utils.clip_grad_norm_(self.dense, 1.0)
-            for optimizer, gain in zip(self.optimizers, (1, VECTOR_RATE), strict=True):
-                for group in optimizer.param_groups:
-                    group["lr"] = config.rate * gain * pace
-                with torch.sparse.check_sparse_tensor_invariants(False):
-                    optimizer.step()
-                optimizer.zero_grad()
-        return float(total) / len(self.reading.text)
+            self._update(config.rate * pace)
+        return float(total) / len(batches)
+
+    def _update(self, rate: float) -> None:
+        torch.nn.utils.clip_grad_norm_(self.dense, 1.0)
+        for optimizer, gain in zip(self.optimizers, GAINS, strict=True):
+            optimizer.param_groups[0]["lr"] = rate * gain
+            with torch.sparse.check_sparse_tensor_invariants(False):
+                optimizer.step()
+            optimizer.zero_grad()
+        for matrix in (p for p in self.dense if p.dim() == 2):
+            matrix.data.mul_(1 - rate * self.config.weight_decay)
 
     def _moments(self) -> dict[str, Array]:
         return {
@@ -144,7 +155,7 @@ class Fitting:
 def _start_from_word2vec(model: Recurrent, text: Array, seed: int) -> None:
     from gensim.models import Word2Vec
 
-    weight = model.of_word.weight.data
+    weight = model.softmax.vectors.data
     sentences = [[START_ID, *s.tolist()] for s in np.split(text, sentence_edges(text)[1:-1])]
     trained = Word2Vec(
         sentences, vector_size=weight.shape[1], window=2, min_count=1, workers=1, seed=seed

@@ -1,7 +1,5 @@
 """How the recurrent model goes through a text: its inputs, its batches and its costs."""
 
-from collections.abc import Iterator
-
 import numpy as np
 import torch
 from torch import Tensor
@@ -13,8 +11,7 @@ from senone.recognizer.language.tokens import END_ID, START_ID, sentence_edges
 PHRASE_WORDS = 4  # in the longest
 PHRASE_COUNT = 60  # the least; a rarer phrase's vector would only learn the training text
 MAX_PHRASES = 200_000
-MAX_STEPS = 256  # a longer sentence is taken in pieces, with the state carried on
-SCORING_TOKENS = 8192
+SCORING_TOKENS = 2048
 MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -48,33 +45,28 @@ class Reading:
         self.text = torch.from_numpy(text).to(device, torch.int64)
         self.edges = sentence_edges(text)
 
-    def batches(self, tokens: int, random: np.random.Generator) -> list[Array]:
-        """Sentences of like length, so that little is padding."""
-        lengths = np.diff(self.edges)
-        order = np.lexsort([random.random(len(lengths)), lengths])
-        cuts = np.flatnonzero(np.diff(lengths[order].cumsum() // tokens)) + 1
-        batches = np.split(order, cuts)
-        return [batches[number] for number in random.permutation(len(batches))]
-
-    def read(
-        self, model: Recurrent, sentences: Array, noise: float = 0.0
-    ) -> Iterator[tuple[Tensor, Tensor]]:
-        """Piece by piece: places in the text, and their costs."""
-        starts, stops = (self.text.new_tensor(self.edges[sentences + end]) for end in (0, 1))
-        state = None
-        for steps in torch.arange(int((stops - starts).max())).split(MAX_STEPS):
-            places = starts + steps[:, None].to(starts.device)
-            real, places = places < stops, torch.minimum(places, stops - 1)
-            costs, state = model(
-                self.inputs[places], self.text[places].where(real, -1), noise, state
-            )
-            yield places[real], costs
+    def shuffled(self, rows: int, random: np.random.Generator) -> Tensor:
+        """Every place, as time x rows, with the sentences end to end in a random order."""
+        order = random.permutation(len(self.edges) - 1)
+        lengths = np.diff(self.edges)[order]
+        places = np.arange(len(self.text)) + (self.edges[order + 1] - lengths.cumsum()).repeat(
+            lengths
+        )
+        filled = np.resize(places, (rows, -(-len(places) // rows)))
+        return torch.from_numpy(filled.T).to(self.text.device)
 
     @torch.no_grad()
     def costs(self, model: Recurrent) -> Array:
-        """Of each token, in nats."""
-        costs = torch.zeros(len(self.text), device=self.text.device)
-        for sentences in self.batches(SCORING_TOKENS, np.random.default_rng(0)):
-            for places, found in self.read(model, sentences):
-                costs[places] = found
+        """Of each token, in nats. Each sentence is read alone, beside others of like length."""
+        costs, lengths = torch.zeros(len(self.text), device=self.text.device), np.diff(self.edges)
+        order = np.argsort(lengths, kind="stable")
+        cuts = np.flatnonzero(np.diff(lengths[order].cumsum() // SCORING_TOKENS)) + 1
+        for sentences in np.split(order, cuts):
+            starts, stops = (self.text.new_tensor(self.edges[sentences + end]) for end in (0, 1))
+            state, length = None, int(lengths[sentences].max())
+            for steps in torch.arange(length).split(max(SCORING_TOKENS // len(sentences), 1)):
+                places = starts + steps[:, None].to(starts.device)
+                real, places = places < stops, torch.minimum(places, stops - 1)
+                found, state = model(self.inputs[places], self.text[places], state)
+                costs[places[real]] = found[real]
         return costs.double().cpu().numpy()

@@ -5,13 +5,14 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy, dropout, linear
+from torch.nn.functional import cross_entropy, dropout, embedding, linear
 
 from senone.recognizer.language.tokens import START_ID
-from senone.trainer.step.device import product_dtype
 
-MASKS = 128
+State = tuple[Tensor, ...]
 NEVER = -1e4  # the logit of the start mark, which is never predicted
+FIRST_NORM = 0.3  # of a word's vector
+MASKS = 128  # rows of dropout that are drawn; on a CPU, one for every token would be slow
 
 
 @dataclass(frozen=True)
@@ -35,81 +36,91 @@ class Softmax(nn.Module):
         super().__init__()
         self.common, rare = shape.common, shape.words - shape.common
         self.size = max(math.ceil(rare / shape.classes), 1)
-        self.first = nn.Linear(shape.hidden, self.common + math.ceil(rare / self.size))
-        self.weight = nn.Parameter(torch.zeros(rare, shape.hidden))
-        self.bias = nn.Parameter(torch.zeros(rare))
+        classes = math.ceil(rare / self.size)
+        self.sizes = [self.common, *(min(self.size, rare - n * self.size) for n in range(classes))]
+        spread = FIRST_NORM / shape.embedding**0.5
+        self.vectors = nn.Parameter(spread * torch.randn(shape.words, shape.embedding))
+        self.biases = nn.Parameter(torch.zeros(shape.words))
+        self.class_vectors = nn.Parameter(torch.zeros(classes, shape.embedding))
+        self.class_biases = nn.Parameter(torch.zeros(classes))
 
     def start_from(self, counts: Tensor) -> None:
         """As a unigram model."""
-        logs = (counts + 0.5).log()
+        logs = self.biases.data.copy_((counts + 0.5).log())
         logs[START_ID] = NEVER
-        common, rare = logs.tensor_split([self.common])
-        classes = [part.logsumexp(0, keepdim=True) for part in rare.split(self.size) if len(part)]
-        self.first.bias.data.copy_(torch.cat([common, *classes]))
-        self.bias.data.copy_(rare)
+        self.class_biases.data[:] = torch.stack([p.logsumexp(0) for p in logs.split(self.sizes)])[
+            1:
+        ]
 
     def forward(self, rows: Tensor, words: Tensor) -> Tensor:
         """Each word's cost."""
+        (vectors, *members), (biases, *member_biases) = (
+            part.split(self.sizes) for part in (self.vectors, self.biases)
+        )
+        first = torch.cat([vectors, self.class_vectors]), torch.cat([biases, self.class_biases])
         classes, within = (words - self.common) // self.size, (words - self.common) % self.size
-        first = torch.where(classes < 0, words, self.common + classes)
-        costs = cross_entropy(self.first(rows), first, reduction="none")
+        costs = _costs(rows, torch.where(classes < 0, words, self.common + classes), *first)
         rare = classes.argsort(stable=True)[int((classes < 0).sum()) :]
         if not len(rare):
             return costs
         sizes = classes[rare].bincount().tolist()
-        parts = rows.index_select(0, rare).split(sizes), within[rare].split(sizes)
-        layers = self.weight.split(self.size), self.bias.split(self.size)
-        second = [
-            cross_entropy(linear(ours, weight, bias), targets, reduction="none")
-            for ours, targets, weight, bias in zip(*parts, *layers, strict=False)
-            if len(ours)
-        ]
+        parts = rows.index_select(0, rare).float().split(sizes), within[rare].split(sizes)
+        with torch.autocast(rows.device.type, enabled=False):  # each new shape would cost a kernel
+            second = [
+                _costs(*c) for c in zip(*parts, members, member_biases, strict=False) if len(c[0])
+            ]
         return costs.index_add(0, rare, torch.cat(second))
+
+
+def _costs(rows: Tensor, targets: Tensor, vectors: Tensor, biases: Tensor) -> Tensor:
+    logits = linear(rows, vectors, biases)
+    with torch.autocast(rows.device.type, enabled=False):
+        return cross_entropy(logits, targets, reduction="none").float()
 
 
 class Recurrent(nn.Module):
     """Its input is the last word's vector, plus those of the common phrases that end with it.
 
-    Looking those up costs next to nothing, and saves the LSTM from learning them by heart.
+    Looking those up costs next to nothing, and saves the LSTM from learning them by heart. A layer
+    of rectifiers sees input and state together. A word has one vector, as input and as output.
     """
 
     def __init__(self, shape: Shape) -> None:
         super().__init__()
-        self.of_word = nn.Embedding(shape.words, shape.embedding, sparse=True)
-        self.of_phrase = nn.Embedding(
-            shape.phrases + 1, shape.embedding, padding_idx=0, sparse=True
+        narrow, hidden = shape.embedding, shape.hidden
+        self.of_phrase = nn.EmbeddingBag(
+            shape.phrases + 1, narrow, mode="sum", sparse=True, padding_idx=0
         )
-        self.lstm = nn.LSTM(shape.embedding, shape.hidden, shape.layers)
-        self.skip = nn.Linear(shape.embedding, shape.hidden, bias=False)
+        self.lstm = nn.LSTM(narrow, hidden, shape.layers)
+        self.direct = nn.Linear(hidden + narrow, narrow, bias=False)
+        self.up = nn.Linear(hidden + narrow, 2 * hidden)
+        self.down = nn.Linear(2 * hidden, narrow, bias=False)
         self.softmax = Softmax(shape)
-        nn.init.normal_(self.of_word.weight, std=0.5)
         nn.init.zeros_(self.of_phrase.weight)
-        nn.init.zeros_(self.skip.weight)
 
     def forward(
-        self, inputs: Tensor, targets: Tensor, noise: float = 0.0, state: object = None
-    ) -> tuple[Tensor, tuple[Tensor, ...]]:
-        """The costs of the targets that are not negative, and the LSTM's state.
+        self, inputs: Tensor, targets: Tensor, state: State | None, noise: float = 0.0
+    ) -> tuple[Tensor, State]:
+        """The costs of the targets, and the LSTM's state.
 
-        `inputs` are time x sentences x (the word, then its phrases).
+        `inputs` are time x rows x (the word, then its phrases).
         """
-        words, phrases = inputs[..., 0], inputs[..., 1:]
+        words, phrases, table = inputs[..., 0], inputs[..., 1:].flatten(0, 1), self.softmax.vectors
         if noise:
             phrases = phrases * (torch.rand(phrases.shape, device=phrases.device) > 2 * noise)
-        vectors = dropout(self.of_word(words) + self.of_phrase(phrases).sum(2), noise)
-        real = (targets.flatten() >= 0).nonzero()[:, 0]
-        narrow = torch.is_grad_enabled() and product_dtype("auto", words.device) == torch.bfloat16
-        with torch.autocast(words.device.type, torch.bfloat16, enabled=narrow):
-            vectors = vectors.bfloat16() if narrow else vectors
-            rows, last = self.lstm(vectors, state)
-            rows = (rows + self.skip(vectors)).flatten(0, 1).index_select(0, real)
-            costs = self.softmax(_thinned(rows, noise), targets.flatten()[real])
+        vectors = embedding(words, table) * table.shape[1] ** 0.5
+        vectors = vectors + self.of_phrase(phrases).view_as(vectors)
+        if torch.is_autocast_enabled(words.device.type):
+            vectors = vectors.bfloat16()
+        rows, last = self.lstm(vectors, state)
+        rows = torch.cat([_thinned(rows.flatten(0, 1), noise), vectors.flatten(0, 1)], 1)
+        rows = self.direct(rows) + self.down(_thinned(self.up(rows).relu_(), noise))
+        costs = self.softmax(rows, targets.flatten()).view_as(targets)
         return costs, tuple(part.detach() for part in last)
 
 
 def _thinned(rows: Tensor, noise: float) -> Tensor:
-    """Dropout, with one mask for every few rows: on a CPU, drawing them all is slow."""
     if not noise:
         return rows
     masks = dropout(rows.new_ones(MASKS, rows.shape[1]), noise)
-    return rows * masks[torch.randint(MASKS, (len(rows),), device=rows.device)]
+    return rows * masks.index_select(0, torch.randint(MASKS, (len(rows),), device=rows.device))

@@ -16,7 +16,7 @@ NOMINAL_TFLOPS = {"gpu": 400.0, "cpu": 0.1}
 MERGE_LATENCY_SECONDS = 0.01
 MERGE_TIME_SHARE = 0.1
 ENOUGH_MERGE_STEPS, ENOUGH_MERGES = 8, 24  # no more often than both: in steps, and in an epoch
-FULL_MOMENTUM_MERGES = 16  # an epoch; with fewer, momentum would outlast the epoch
+FULL_MOMENTUM_MERGES = 6  # an epoch; with fewer, momentum would outlast the epoch
 EPOCH_STEPS = 400  # a derived minibatch leaves each replica at least this many
 MINIBATCH_FLOORS = 512, 1024  # for narrow and for wide networks
 MAX_MINIBATCH = {"gpu": 8192, "cpu": 2048}
@@ -125,7 +125,7 @@ def _momentum(merge: MergeConfig, replicas: int, merges: int) -> float:
     if merge.name == "bmuf":
         return 1 - 1 / replicas
     full: float = 1 - replicas ** (-1 / 3)
-    return full * min((merges - 1) / FULL_MOMENTUM_MERGES, 1)
+    return full * min((merges - 1) / (FULL_MOMENTUM_MERGES - 1), 1)
 
 
 def _warm_steps(config: TrainingConfig, replicas: int, minibatches: int, merge_steps: int) -> int:

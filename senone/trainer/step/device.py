@@ -1,10 +1,23 @@
 """The device to compute on, and the precision that suits it."""
 
+import ctypes
 import socket
 
 import torch
 
 from senone.shards.errors import require
+
+M_TRIM_THRESHOLD, M_MMAP_MAX, M_ARENA_MAX = -1, -4, -8
+
+
+def take_cores(threads: int | None) -> None:
+    """Readies this process for long work in torch. None leaves the number of threads to it."""
+    if threads:
+        torch.set_num_threads(threads)
+    # glibc would hand every large tensor back to the kernel, and fault its pages in again.
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        for option, value in ((M_MMAP_MAX, 0), (M_TRIM_THRESHOLD, 2**31 - 1), (M_ARENA_MAX, 1)):
+            mallopt(option, value)
 
 
 def choose_device(gpu: bool) -> torch.device:
