@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 
 from senone.recognizer.language import fitting
 from senone.recognizer.language.arpa import read_arpa, write_arpa
@@ -12,6 +13,7 @@ from senone.recognizer.language.kneser_ney import estimate_from_words
 from senone.recognizer.language.models import LanguageRun, mixed
 from senone.recognizer.language.rescoring import Lists
 from senone.recognizer.language.tokens import sentence_edges
+from senone.recognizer.language.whitening import Whitened
 from senone.recognizer.nbest import Hypothesis
 from senone.shards.errors import SenoneError
 from tests.outside import need_programs
@@ -149,3 +151,14 @@ def test_a_bad_arpa_file_is_explained(tmp_path, old, new, message):
     (tmp_path / "lm").write_text(ARPA.replace(old, new))
     with pytest.raises(SenoneError, match=message):
         read_arpa(tmp_path / "lm")
+
+
+def test_a_whitened_step_is_level_and_survives_dead_inputs():
+    torch.manual_seed(0)
+    weight = torch.zeros(200, 6, requires_grad=True)
+    weight.grad = torch.randn(200, 6) * torch.tensor([0, 1e-22, 1, 2, 3, 4])
+    optimizer = Whitened([weight])
+    optimizer.param_groups[0]["lr"] = 0.1
+    optimizer.step()
+    sizes = weight.detach().square().mean(0).sqrt()
+    assert sizes.tolist() == pytest.approx([0, 0, *[0.1 * 1.5**0.5] * 4], abs=0.002)

@@ -9,14 +9,14 @@ from senone.shards.errors import require, require_at_least
 class RecurrentConfig:
     epochs: int | None = None  # default: by the text's size
     embedding: int = 128
-    hidden: int = 320
+    hidden: int = 384
     layers: int = 1
     classes: int | None = None  # of the softmax's first stage; 1 for none; default: derived
     common: int = 1000  # the commonest tokens need no class: the first stage predicts them itself
     word2vec: bool = False  # start the inputs from word2vec's vectors
     rate: float = 0.004
     dropout: float = 0.1
-    weight_decay: float = 0.3
+    weight_decay: float = 1.0  # e-foldings of the weights in an epoch at the peak rate
     seed: int = 0
 
     def __post_init__(self) -> None:

@@ -26,10 +26,14 @@ UNROLLED = 32  # tokens of a row in one step
 ROWS = 8, 96  # least and most
 EPOCH_STEPS = 400  # a small text gets fewer rows
 CLASS_SIZE = 400  # the least by default, as each class has a cost of its own
-EPOCHS = 2, 6  # least and most, between which a text gets TOKEN_BUDGET
-TOKEN_BUDGET = 20_000_000
+TOKEN_BUDGET = 20_000_000  # past which a derived number of epochs falls, as far as one
 WARM_STEPS = 50
 GAINS = 0.5, 2, 50  # on `rate`: for the matrices, for words' vectors and biases, and for phrases'
+
+
+def usual_epochs(tokens: int, words: int) -> int:
+    """The more often a text has each word, the later a model learns it by heart."""
+    return max(round(min(0.7 * math.log(tokens / words), TOKEN_BUDGET / tokens)), 1)
 
 
 @dataclass(frozen=True)
@@ -65,7 +69,7 @@ class Fitting:
             _start_from_word2vec(model, text, config.seed)
         model.to(device)
         self.reading = Reading(text, self.phrases, device)
-        self.epochs = config.epochs or int(np.clip(round(TOKEN_BUDGET / len(text)), *EPOCHS))
+        self.epochs = config.epochs or usual_epochs(len(text), words)
         self.rows = int(np.clip(len(text) // (EPOCH_STEPS * UNROLLED), *ROWS))
         layers = model.lstm, model.direct, model.up, model.down
         matrices = [p for layer in layers for p in layer.parameters() if p.dim() == 2]
@@ -117,10 +121,12 @@ class Fitting:
             (costs.sum() / (self.rows * UNROLLED)).backward()
             total = total + costs.detach().mean()
             pace = min((step + 1) / WARM_STEPS, 1) * (1 - step / (self.epochs * len(batches)))
-            self._update(config.rate * pace)
+            self._update(
+                config.rate * pace, config.weight_decay * pace / max(len(batches), EPOCH_STEPS)
+            )
         return float(total) / len(batches)
 
-    def _update(self, rate: float) -> None:
+    def _update(self, rate: float, decay: float) -> None:
         torch.nn.utils.clip_grad_norm_(self.dense, 1.0)
         for optimizer, gain in zip(self.optimizers, GAINS, strict=True):
             optimizer.param_groups[0]["lr"] = rate * gain
@@ -128,7 +134,7 @@ class Fitting:
                 optimizer.step()
             optimizer.zero_grad()
         for matrix in (p for p in self.dense if p.dim() == 2):
-            matrix.data.mul_(1 - rate * self.config.weight_decay)
+            matrix.data.mul_(math.exp(-decay))
 
     def _moments(self) -> dict[str, Array]:
         return {

@@ -8,7 +8,7 @@ from torch import Tensor
 from senone.trainer.step.device import product_dtype
 
 MOMENTUM = 0.9
-REFRESH_STEPS, NEW_SHARE = 8, 0.25  # how often the covariance is updated, and by how much
+REFRESH_STEPS, NEW_SHARE = 32, 0.5  # how often the covariance is updated, and by how much
 SMOOTHING = 1e-3  # of its mean eigenvalue
 
 
@@ -29,10 +29,17 @@ class Whitened(torch.optim.Optimizer):
             ahead = weight.grad.lerp(state["momentum"].lerp_(weight.grad, 1 - MOMENTUM), MOMENTUM)
             if state["step"] % REFRESH_STEPS == 0:
                 state["covariance"].lerp_(ahead.T @ ahead, NEW_SHARE)
-                values, vectors = torch.linalg.eigh(state["covariance"].nan_to_num())
-                scales = (values.relu() / values.mean().clamp(min=1e-30) + SMOOTHING).rsqrt()
-                state["root"] = vectors * scales @ vectors.T
+                state["root"] = _inverse_root(state["covariance"])
             change = ahead.to(dtype) @ state["root"].to(dtype)
             size = change.float().square().mean().sqrt().clamp(min=1e-30)
             weight.addcdiv_(change, size, value=-group["lr"])
             state["step"] += 1
+
+
+def _inverse_root(covariance: Tensor) -> Tensor:
+    """In float64 and smoothed first: a unit that never fires makes LAPACK give NaN otherwise."""
+    scaled = (covariance.double() / covariance.diagonal().mean()).nan_to_num(0, 0, 0)
+    scaled.diagonal().add_(SMOOTHING)
+    values, vectors = torch.linalg.eigh(scaled)
+    root: Tensor = vectors * values.rsqrt() @ vectors.T
+    return root.float()
