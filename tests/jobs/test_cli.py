@@ -212,3 +212,13 @@ def test_the_report_stands_alone_and_keeps_names_as_text(speech):
     page = (speech / "<run>/report.html").read_text()
     assert "&lt;run&gt;" in page and "<run>" not in page and "commonest phones" in page
     assert page.count("src=") == page.count('src="data:image/png') == 2
+
+
+def test_the_command_line_beats_a_recipe():
+    def config(*keys):
+        return yaml.safe_load(senone("train", "+recipe=fast", *keys, "--cfg", "job").stdout)
+
+    usual, changed = config(), config("model=small", "epochs=3", "optimizer.rank=7")
+    assert (usual["model"]["width"], usual["epochs"]) == (320, 1)
+    assert (changed["model"]["width"], changed["epochs"]) == (512, 3)
+    assert changed["optimizer"] == usual["optimizer"] | {"rank": 7}
