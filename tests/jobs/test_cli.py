@@ -219,6 +219,6 @@ def test_the_command_line_beats_a_recipe():
         return yaml.safe_load(senone("train", "+recipe=fast", *keys, "--cfg", "job").stdout)
 
     usual, changed = config(), config("model=small", "epochs=3", "optimizer.rank=7")
-    assert (usual["model"]["width"], usual["epochs"]) == (320, 1)
+    assert (usual["model"]["width"], usual["epochs"]) == (288, 1)
     assert (changed["model"]["width"], changed["epochs"]) == (512, 3)
     assert changed["optimizer"] == usual["optimizer"] | {"rank": 7}

@@ -1,3 +1,3 @@
-# 600 -> 4 x 320 -> states
+# 600 -> 4 x 288 -> states
 layers: 4
-width: 320
+width: 288

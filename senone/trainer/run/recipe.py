@@ -101,7 +101,7 @@ def derive_recipe(
         replicas=replicas,
         frames=frames,
         minibatch=minibatch,
-        rate_gain=1.0 if adam else _rate_gain(replicas, momentum),
+        rate_gain=1.0 if adam else min(replicas**0.6, replicas * (1 - momentum)),
         change_gain=(minibatch / REFERENCE_MINIBATCH) ** 0.5 * replicas**CHANGE_POWER,
         merge_steps=merge_steps,
         commit_steps=max(commit_steps, merge_steps),
@@ -126,12 +126,6 @@ def _momentum(merge: MergeConfig, replicas: int, merges: int) -> float:
         return 1 - 1 / replicas
     full: float = 1 - replicas ** (-1 / 3)
     return full * min((merges - 1) / (FULL_MOMENTUM_MERGES - 1), 1)
-
-
-def _rate_gain(replicas: int, momentum: float) -> float:
-    """Averaging divides a replica's change by their number. Momentum gives some of that back."""
-    gain: float = replicas**0.75 * (1 - momentum) ** 0.45
-    return min(gain, replicas * (1 - momentum))
 
 
 def _warm_steps(config: TrainingConfig, replicas: int, minibatches: int, merge_steps: int) -> int:
