@@ -21,7 +21,7 @@ def test_a_table_tells_arpabet_apart_and_has_timit(name, features):
 
 def test_a_table_from_a_spreadsheet(tmp_path):
     (path := tmp_path / "table.csv").write_text(
-        'Phone;voice\r\n"h#";No\r\n;\r\nB_I;yes\r\np;NO\r\n'
+        'Phone;voice;\r\n"h#";No;\r\n;\r\nB_I;yes\r\np;NO\r\n'
     )
     system = Phonology.read(path)
     assert system.truth(["SIL", "B", "P"]).tolist() == [[0], [1], [0]]

@@ -43,6 +43,10 @@ def test_merges_are_cheap_or_the_run_says_what_is_worth_having(hours, replicas):
     assert 0 < made.warm_steps * made.minibatch <= frames / 4
 
 
+def test_many_replicas_on_little_speech_get_smaller_minibatches():
+    assert [recipe(n, 228_000).minibatch for n in (1, 4, 8, 32, 64)] == [1024, 1024, 512, 128, 64]
+
+
 def test_the_warm_start_is_one_replicas_training():
     alone, shared = (Plan(recipe(n, 5_000_000, gpu=False), 4).epoch(0) for n in (1, 8))
     assert not alone.warm and shared.replicas(0) == 1 and not shared.frames(1, shared.warm)

@@ -34,10 +34,12 @@ class Phonology:
 
     @classmethod
     def read(cls, path: Path) -> "Phonology":
-        cells = ((where, SEPARATOR.split(line.replace('"', ""))) for where, line in lines(path))
+        bare = ((where, line.replace('"', "").rstrip(",; \t")) for where, line in lines(path))
+        cells = ((where, SEPARATOR.split(line)) for where, line in bare)
         rows = [(where, row) for where, row in cells if any(row) and row[0][:1] != "#"]
         require(len(rows) > 1 and len(rows[0][1]) > 1, f"{path} needs a heading and a row a phone.")
         (_, (_, *features)), values = rows[0], dict[str, list[str]]()
+        require(all(features), f"{rows[0][0]}: the heading must name every feature.")
         for where, (phone, *row) in rows[1:]:
             require(
                 len(row) == len(features) and all(row),

@@ -19,6 +19,7 @@ ENOUGH_MERGE_STEPS, ENOUGH_MERGES = 8, 24  # no more often than both: in steps, 
 FULL_MOMENTUM_MERGES = 6  # an epoch; with fewer, momentum would outlast the epoch
 EPOCH_STEPS = 400  # a derived minibatch leaves each replica at least this many
 MINIBATCH_FLOORS = 512, 1024  # for narrow and for wide networks
+FEWEST_STEPS, FEW_REPLICAS, LEAST_MINIBATCH = 48, 4, 64
 MAX_MINIBATCH = {"gpu": 8192, "cpu": 2048}
 REFERENCE_MINIBATCH = 512
 CHANGE_POWER = 1 / 3  # of the number of replicas, in the cap on a step's change
@@ -71,7 +72,9 @@ def derive_recipe(
 ) -> Recipe:
     """`spectra` says whether the features are filterbanks, the only kind that can be warped."""
     merge, share, device = config.merge, math.ceil(frames / replicas), "gpu" if gpu else "cpu"
-    minibatch = config.optimizer.minibatch or _minibatch(share, config.model.width, device)
+    minibatch = config.optimizer.minibatch or _minibatch(
+        share, replicas, config.model.width, device
+    )
     epoch_steps = math.ceil(share / minibatch)
     tflops = merge.device_tflops or NOMINAL_TFLOPS[device]
     step_seconds = 6 * parameters * minibatch / (tflops * 1e12)
@@ -141,7 +144,9 @@ def _warm_steps(config: TrainingConfig, replicas: int, minibatches: int, merge_s
     return min(wanted, MAX_WARM_STEPS, int(minibatches * MAX_WARM_SHARE * (1 - 1 / replicas)))
 
 
-def _minibatch(share: int, width: int, device: str) -> int:
-    floor = MINIBATCH_FLOORS[width > 1024]
+def _minibatch(share: int, replicas: int, width: int, device: str) -> int:
+    usual = MINIBATCH_FLOORS[width > 1024]
+    # Many replicas on little speech would be left too few steps to learn anything.
+    floor = min(usual, max(share / FEWEST_STEPS, usual * FEW_REPLICAS / replicas, LEAST_MINIBATCH))
     power: int = 2 ** math.floor(math.log2(max(share / EPOCH_STEPS, floor)))
     return min(power, MAX_MINIBATCH[device])
