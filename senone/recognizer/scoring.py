@@ -9,7 +9,7 @@ import numpy as np
 
 from senone.recognizer.compiled import Array, compiled
 from senone.recognizer.spelling import Transcripts, folded
-from senone.shards.errors import require, require_choice
+from senone.shards.errors import require
 from senone.shards.labels import timit
 
 RESAMPLINGS = 1000
@@ -23,7 +23,7 @@ class ScoringConfig:
     ignore: list[str] = field(default_factory=list)  # words to leave out of both sides
 
     def __post_init__(self) -> None:
-        require_choice("phones", self.phones or 61, (61, 48, 39))
+        timit.require_size(self.phones)
 
 
 @compiled

@@ -17,14 +17,16 @@ SILENT = 0  # silence's number among the phones
 FREE_PHONES = SILENCE, NOISE  # the first phones, which take no notice of their context
 FIRST, LAST = 1, 2  # a phone's position in its word is a sum of these
 POSITIONS = 4
-LEFT, RIGHT, POSITION = range(3)  # what a question can be about
 Sound = tuple[int, int]  # a phone's number and its position
 Sounds = tuple[Sound, ...]
 
 
 @dataclass(frozen=True)
 class Hmm:
-    """A place in the tree is an index into `splits`, or -1 - s for the tied state s."""
+    """A place in the tree is an index into `splits`, or -1 - s for the tied state s.
+
+    A split asks about the left phone (0), the right one (1) or the position (2).
+    """
 
     phones: list[str]
     roots: list[int]  # a place for each part of each phone

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
 
-from senone.shards.errors import require, require_at_least, require_choice
-from senone.shards.labels import timed
+from senone.shards.errors import require, require_at_least
+from senone.shards.labels import timed, timit
 from senone.shards.labels.tracks import Tracks, gap_label, read_symbols
 from senone.shards.labels.transitions import look_like_transitions, read_transitions
 from senone.shards.labels.vectors import read_vectors
@@ -31,7 +31,7 @@ class LabelConfig:
     def __post_init__(self) -> None:
         require_at_least(1, states=self.states)
         require((self.states or 0) <= MAX_STATES, f"states= is limited to {MAX_STATES:,}.")
-        require_choice("phones", self.phones or 61, (61, 48, 39))
+        timit.require_size(self.phones)
         for key in ("hmm", "symbols", "tier", "phones"):
             require(self.labels or getattr(self, key) is None, f"{key}= needs labels= too.")
 

@@ -1,5 +1,7 @@
 """TIMIT's 61 phones folded to 48 and to 39, after Lee and Hon (1989)."""
 
+from senone.shards.errors import require_choice
+
 TO_48 = {
     "ax-h": "ax",
     "axr": "er",
@@ -22,6 +24,10 @@ TO_39 = {
     "zh": "sh",
     **dict.fromkeys(("cl", "vcl", "epi"), "sil"),
 }
+
+
+def require_size(size: int | None) -> None:
+    require_choice("phones", size or 61, (61, 48, 39))
 
 
 def fold(phone: str, size: int) -> str | None:

@@ -21,7 +21,7 @@ MakeAudio = Callable[[str, Segment, int, PathFinder], Source]
 
 
 @dataclass(frozen=True, slots=True)
-class Stored:
+class Rows:
     """Some rows of a matrix that Lhotse stored as NumPy or in a Kaldi archive."""
 
     matrix: Path | Matrix
@@ -127,14 +127,14 @@ class Manifests:
             )
         return Utterance(key, " ".join(str(part.get("speaker") or key).split()), source, segment)
 
-    def _stored(self, stored: Entry, start: float, end: float, where: str) -> Stored:
+    def _stored(self, stored: Entry, start: float, end: float, where: str) -> Rows:
         shift, path = stored["frame_shift"], stored["storage_path"]
         self.shift_ms = 1000 * shift
         first, stop = (round((time - stored["start"]) / shift) for time in (start, end))
         require(first >= 0, f"{where} starts before its stored features do.")
         if stored["storage_type"] == "kaldiio":
-            return Stored(Matrix.at(path, self.finder), first, stop)
-        return Stored(self.finder.find(f"{path}/{stored['storage_key']}"), first, stop)
+            return Rows(Matrix.at(path, self.finder), first, stop)
+        return Rows(self.finder.find(f"{path}/{stored['storage_key']}"), first, stop)
 
     def _recorded(self, recording: Entry, segment: Segment, channel: int, where: str) -> Source:
         require(not recording.get("transforms"), f"{where} is transformed: save its audio first.")
