@@ -1,6 +1,7 @@
 import json
 import os
 import shutil
+from types import SimpleNamespace
 
 import h5py
 import numpy as np
@@ -19,7 +20,8 @@ from tests.shards.corpora import assert_same, contents, shard
 
 def composed(*arguments, schema=TrainConfig):
     found = []
-    settings.launch("train", "title", schema, found.append, list(arguments))
+    command = SimpleNamespace(Config=schema, main=found.append)
+    settings.launch("train", "title", command, list(arguments))
     return found
 
 
@@ -53,7 +55,7 @@ def test_ordinary_values_need_no_quotes(value):
         ("data=a run=b epoch=3", "Did you mean 'epochs'"),
         ("data=a run=b workers=3", "Did you mean 'cluster.workers'"),
         ("data=a", "needs run="),
-        ("data=a run=b model=tiny", "(?s)model/tiny.*large"),
+        ("data=a run=b model=huge", "(?s)model/huge.*large"),
         ("data=a run=b epochs=many", "many"),
         ("data=a run=b epochs=0", "epochs=0 is out of range"),
         ("data=a run=b cluster.walltime=60", "HOURS:MINUTES:SECONDS"),
@@ -106,7 +108,7 @@ def test_a_sweep_trains(tiny, reference, tmp_path):
 
 def test_help_and_the_composed_config():
     assert senone("--help").stdout.index("train") < senone("--help").stdout.index("forward")
-    assert "model=large|small" in senone("train", "--help").stdout
+    assert "model=large|letters|narrow" in senone("train", "--help").stdout
     assert (
         yaml.safe_load(senone("train", "model=small", "--cfg", "job").stdout)["model"]["width"]
         == 512

@@ -4,9 +4,10 @@ from itertools import combinations, pairwise, product
 
 import numpy as np
 
-from senone.recognizer.acoustic.hmm import LEFT, RIGHT, SILENT, Hmm
+from senone.recognizer.acoustic.hmm import SILENT, Hmm
 from senone.recognizer.search.graph import PAUSE
 
+LEFT, RIGHT = 0, 1
 PHONES = ["SIL", "SPN", "A", "B"]
 WORDS = {"a": [("A",)], "ab": [("A", "B")], "b": [("B",), ("B", "A")], "aba": [("A", "B", "A")]}
 
