@@ -2,7 +2,6 @@
 
 import importlib
 import logging
-import os
 import signal
 import sys
 from collections.abc import Callable
@@ -113,7 +112,6 @@ def guarded(work: Callable[[], None]) -> int:
     log.addHandler(_Stderr())
     log.setLevel(logging.INFO)
     log.propagate = False
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy's products here are small
     for number in STOP_SIGNALS:
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup
             signal.signal(number, _stop)

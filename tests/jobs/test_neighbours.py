@@ -1,5 +1,7 @@
 import socket
 import ssl
+import subprocess
+import sys
 from contextlib import suppress
 
 import psutil
@@ -41,3 +43,11 @@ def test_a_run_is_closed_to_others(tiny, tmp_path):
         secrets = [private, *private.glob("*.*m"), *private.glob("*.json")]
         assert len(secrets) == 4 and not any(path.stat().st_mode & 0o077 for path in secrets)
         await_commit(run, process)
+
+
+def test_a_worker_that_inherits_nothing_keeps_numpy_to_one_thread():
+    code = (
+        "import senone.jobs.cluster.worker, threadpoolctl;"
+        "print({pool['num_threads'] for pool in threadpoolctl.threadpool_info()})"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], env={}, text=True) == "{1}\n"
