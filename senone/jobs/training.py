@@ -109,7 +109,8 @@ def _describe(recipe: Recipe, cluster: ClusterConfig) -> str:
     return (
         f"Replicas: {recipe.replicas}. Workers: {cluster.workers}, each on {device}.\n"
         f"Each epoch: frames {recipe.frames:,}, minibatch {recipe.minibatch}, "
-        f"peak rate {recipe.optimizer.rate * recipe.rate_gain:.2g}."
+        f"peak rate {recipe.optimizer.rate * recipe.rate_gain:.2g}, warp {recipe.warp:g}, "
+        f"masking {'on' if recipe.masking else 'off'}."
     )
 
 

@@ -31,6 +31,7 @@ from senone.shards.utterance import FRAMES_PER_HOUR
 from senone.trainer.config import MethodConfig, ModelConfig
 from senone.trainer.model import MODEL_FILE
 from senone.trainer.run.folder import RunFolder
+from senone.trainer.run.recipe import USUAL_EPOCHS
 
 log = logging.getLogger(__name__)
 ROUND_FRAMES, ROUND_DEV_FRAMES, ROUND_STATES = 600_000, 20_000, 500  # the most in a round
@@ -57,6 +58,7 @@ class GrowingModelConfig(ModelConfig):
 
 @dataclass(frozen=True)
 class BuildConfig(MethodConfig):
+    epochs: int = USUAL_EPOCHS
     states: int | None = None  # default: by the corpus's size
     rounds: int = 2  # of a small network that realigns, before the final one
     model: GrowingModelConfig = field(default_factory=GrowingModelConfig)

@@ -98,11 +98,12 @@ class MergeConfig:
 class MethodConfig:
     """How to train, whatever on."""
 
-    epochs: int = 4
+    epochs: int | None = None
     seed: int = 0
     replicas: int | None = None
     holdout: float = 0.05  # share of `data` kept for validation when there is no `dev`
     warp: float | None = None  # deviation, in bins, of a random stretch of each training frame
+    masking: bool | None = None  # of a band of each training frame, with a change of tempo
     precision: str = "auto"
     model: ModelConfig = field(default_factory=ModelConfig)
     optimizer: OptimizerConfig = field(default_factory=OptimizerConfig)

@@ -38,7 +38,7 @@ def test_kaldi_decodes_our_model(data, an4, tmp_path, cluster):
     senone("train", *sets, f"run={run}", "model=small", *site)
     assert_clean(run, cluster)
     metrics = [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
-    assert [(line["frames"], line["workers"]) for line in metrics] == [(228_486, 2)] * 4
+    assert [(line["frames"], line["workers"]) for line in metrics] == [(228_486, 2)] * 8
     senone("forward", f"run={run}", f"data={an4}/test", f"out=ark:{tmp_path}/loglikes.ark")
     rate = word_error_rate(kit, tmp_path / "loglikes.ark")
     assert rate <= 12

@@ -10,7 +10,7 @@ from senone.trainer.config import MergeConfig, ScheduleConfig, TrainingConfig
 from senone.trainer.run.advice import describe_merges, merges_an_epoch
 from senone.trainer.run.plan import Plan
 from senone.trainer.run.progress import Progress
-from senone.trainer.run.recipe import derive_recipe
+from senone.trainer.run.recipe import derive_recipe, planned_epochs
 from senone.trainer.worker.merge import OuterOptimizer
 
 
@@ -107,3 +107,22 @@ def test_a_preset_is_its_papers_rule(name, expected):
         outer.apply(torch.tensor([change]))
         assert outer.model.item() == pytest.approx(after)
     assert made.rate_gain == 1 if name == "bmuf" else made.merge_steps == 500
+
+
+@pytest.mark.parametrize(
+    "hours, keys, spectra, expected",
+    [
+        (5, {}, True, (8, True)),
+        (320, {}, True, (4, False)),
+        (320, {"epochs": 10}, True, (10, True)),
+        (5, {"epochs": 3}, True, (3, False)),
+        (5, {"init": "trained"}, True, (4, False)),
+        (5, {}, False, (8, False)),
+        (5, {"warp": 0.0}, True, (8, False)),
+        (5, {"masking": False}, True, (8, False)),
+    ],
+)
+def test_a_small_corpus_gets_more_epochs_and_a_long_run_masking(hours, keys, spectra, expected):
+    config, frames = TrainingConfig("data", "run", **keys), hours * 360_000
+    derived = derive_recipe(config, 8, frames, 10**6, False, spectra)
+    assert (planned_epochs(config, frames), derived.masking) == expected

@@ -7,6 +7,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from senone.trainer.config import ModelConfig, OptimizerConfig
 from senone.trainer.step.device import product_dtype
 from senone.trainer.step.draws import draw
+from senone.trainer.step.masking import Masking
 from senone.trainer.step.network import Layers, forward
 from senone.trainer.step.output import ExactOutput, SampledOutput
 from senone.trainer.step.preconditioner import Preconditioner
@@ -27,7 +28,7 @@ def make_step(device="cpu", dtype=torch.float32, warp=0.0, model=(), **optimizer
     )
     priors = torch.rand(STATES).softmax(0)
     config = OptimizerConfig(**{"rank": 4, "output_samples": 0} | optimizer)
-    step = Step(model, config, master, priors, FRAMES, dtype, warp)
+    step = Step(model, config, master, priors, FRAMES, dtype, warp, masking=bool(warp))
     step.inputs.copy_(torch.randn(FRAMES, 18) * torch.linspace(0.3, 3, 18))
     step.labels.copy_(torch.randint(STATES, (FRAMES,)))
     step.mask[REAL:] = 0
@@ -165,6 +166,18 @@ def test_a_warp_moves_a_whole_context_alike_and_is_centred():
     moved = (Warp(0.7, 40, CPU)(ramp, torch.Generator().manual_seed(0)) - ramp).view(-1, 3, 40)
     assert torch.equal(moved[:, 0], moved[:, 2])
     assert abs(moved[:, 0, 30].mean()) < 0.04 and 0.68 < moved[:, 0, 30].std() < 0.76
+
+
+def test_masking_hides_one_band_and_stretches_time_about_the_labelled_frame():
+    times = torch.arange(-7.0, 8)[:, None]
+    inputs = (10 + times).expand(16000, 15, 40).reshape(-1, 600)
+    masked = Masking(7, 40, CPU)(inputs, torch.Generator().manual_seed(0)).view(-1, 15, 40)
+    hidden = masked == 0
+    assert torch.equal(hidden.all(1), hidden.any(1)) and hidden[:, 0].sum(1).max() == 8
+    assert hidden[:, 0].diff().sum(1).max() == 2 and 0.08 < hidden.float().mean() < 0.11
+    centre, later = masked.amax(2)[:, 7], masked.amax(2)[:, 9]
+    for values, spread in (centre / 10, 0.15), (5 * (later / centre - 1), 0.2):
+        assert [*values.aminmax()] == pytest.approx([1 - spread, 1 + spread], abs=0.005)
 
 
 class NoHostSync(TorchDispatchMode):

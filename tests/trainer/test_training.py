@@ -134,12 +134,14 @@ def test_more_epochs_extend_a_run_on_record(tiny, tmp_path):
     assert [(d["decision"], d["epoch"], d["to_epochs"]) for d in progress.decisions] == [
         ("extend", 2, 2)
     ]
+    assert coordinator(tiny, tmp_path, epochs=None).progress.finished
 
 
 @pytest.mark.parametrize(
     "keys, message",
     [
         ({"seed": 3}, "seed: 0 -> 3"),
+        ({"masking": True}, "masking: False -> True"),
         ({"replicas": 2}, "replicas: 4 -> 2"),
         ({"model": replace(SMALL, width=8)}, "model.width: 32 -> 8"),
         ({"epochs": 1}, "epochs: 2 -> 1"),

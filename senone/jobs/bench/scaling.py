@@ -9,7 +9,7 @@ from senone.jobs.report.training import ACTIVITIES, wall_seconds
 from senone.jobs.training import TrainConfig
 from senone.trainer.run.folder import Record
 from senone.trainer.run.plan import Plan
-from senone.trainer.run.recipe import derive_recipe
+from senone.trainer.run.recipe import derive_recipe, planned_epochs
 
 Row = dict[str, Any]
 LOSS_TOLERANCE = 0.02  # relative to the fewest workers' dev loss
@@ -79,8 +79,9 @@ class Projection:
 
     def speed(self, config: TrainConfig, workers: int, frames: int) -> float:
         recipe = derive_recipe(config, workers, frames, self.parameters, self.gpu, spectra=True)
-        merges, commits = Plan(recipe, config.epochs).counts()
-        total, alone = config.epochs * frames, recipe.warm_steps * recipe.minibatch
+        epochs = planned_epochs(config, frames)
+        merges, commits = Plan(recipe, epochs).counts()
+        total, alone = epochs * frames, recipe.warm_steps * recipe.minibatch
         seconds = (alone + (total - alone) / workers) / self.worker_speed
         seconds += commits * self.commit_seconds + merges * self.merge_seconds * (1 - 1 / workers)
         return total / seconds
@@ -141,7 +142,7 @@ def project(projection: Projection, config: TrainConfig, frames: int, most: int)
         {
             "workers": workers,
             "frames_per_second": speed,
-            "hours": config.epochs * frames / speed / 3600,
+            "hours": planned_epochs(config, frames) * frames / speed / 3600,
         }
         for workers, speed in speeds.items()
     ]

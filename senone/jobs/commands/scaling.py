@@ -26,6 +26,7 @@ from senone.shards.sources.synthetic import SyntheticConfig
 from senone.shards.utterance import FRAMES_PER_HOUR
 from senone.trainer.config import MethodConfig
 from senone.trainer.model import Model
+from senone.trainer.run.recipe import USUAL_EPOCHS
 
 log = logging.getLogger(__name__)
 PROJECTED_WORKERS = 64
@@ -37,6 +38,7 @@ class Config(MethodConfig):
     out: str
     data: str | None = None  # default: a synthetic corpus
     dev: str | None = None
+    epochs: int = USUAL_EPOCHS
     workers: list[int] = field(default_factory=lambda: [1, 2, 4, 8])
     compare: bool = True  # also train with merge=epoch
     repeats: int = 2  # each with another seed

@@ -4,6 +4,7 @@ import math
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from senone.shards.utterance import FRAMES_PER_HOUR
 from senone.trainer.config import (
     MergeConfig,
     ModelConfig,
@@ -26,6 +27,8 @@ CHANGE_POWER = 1 / 3  # of the number of replicas, in the cap on a step's change
 WARM_STEPS_A_REPLICA, WARM_ROUNDS = 24, 4
 MAX_WARM_STEPS, MAX_WARM_SHARE = 1024, 0.25  # the share is of the first epoch
 WARP_BINS = 0.7
+USUAL_EPOCHS, LONG_EPOCHS = 4, 8  # masking slows learning, and pays only in a long run
+SMALL_CORPUS_FRAMES = 20 * FRAMES_PER_HOUR
 
 
 @dataclass(frozen=True)
@@ -48,12 +51,14 @@ class Recipe:
     momentum: float
     warm_steps: int = 0  # that one replica takes alone, at the start
     merge_cost: float = 0.0  # a merge's nominal time, in steps
+    masking: bool = False
 
     def differences(self, config: TrainingConfig) -> list[str]:
         """Each key whose value in `config` is not the one that this recipe was made from."""
         was, now = flattened(asdict(self)), flattened(asdict(config))
         now["replicas"] = config.replicas or self.replicas
         now["warp"] = self.warp if config.warp is None else config.warp
+        now["masking"] = self.masking if config.masking is None else config.masking
         now["holdout"] = None if config.dev else config.holdout
         return [f"{k}: {was[k]} -> {now[k]}" for k in now if k in was and was[k] != now[k]]
 
@@ -65,6 +70,12 @@ def flattened(nested: dict[str, Any]) -> dict[str, Any]:
         inner = {f".{k}": v for k, v in value.items()} if isinstance(value, dict) else {"": value}
         flat |= {key + suffix: leaf for suffix, leaf in inner.items()}
     return flat
+
+
+def planned_epochs(config: TrainingConfig, frames: int) -> int:
+    """A small corpus gains from more passes, and they are cheap."""
+    small = frames < SMALL_CORPUS_FRAMES and not config.init
+    return config.epochs or (LONG_EPOCHS if small else USUAL_EPOCHS)
 
 
 def derive_recipe(
@@ -92,6 +103,8 @@ def derive_recipe(
     momentum = _momentum(merge, replicas, math.ceil(epoch_steps / merge_steps))
     warm_steps = _warm_steps(config, replicas, frames // minibatch, min(merge_steps, epoch_steps))
     adam = config.optimizer.name == "adamw"  # whose steps do not grow with the gradient
+    warp = WARP_BINS * spectra if config.warp is None else config.warp
+    long = planned_epochs(config, frames) >= LONG_EPOCHS
     return Recipe(
         model=config.model,
         optimizer=config.optimizer,
@@ -100,7 +113,8 @@ def derive_recipe(
         seed=config.seed,
         precision=config.precision,
         holdout=None if config.dev else config.holdout,
-        warp=WARP_BINS * spectra if config.warp is None else config.warp,
+        warp=warp,
+        masking=long and warp > 0 if config.masking is None else config.masking,
         replicas=replicas,
         frames=frames,
         minibatch=minibatch,

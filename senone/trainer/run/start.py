@@ -13,7 +13,7 @@ from senone.trainer.config import TrainingConfig
 from senone.trainer.model import MODEL_FILE, Model
 from senone.trainer.run.folder import OPTIMIZER_FILE, Record, RunFolder
 from senone.trainer.run.progress import Progress
-from senone.trainer.run.recipe import derive_recipe
+from senone.trainer.run.recipe import derive_recipe, planned_epochs
 from senone.trainer.tensors import save_tensors
 
 FINE_TUNING_FACTOR = 0.1  # at the full rate, weight decay would wipe the old model out in an epoch
@@ -88,7 +88,8 @@ def prepare(config: TrainingConfig, workers: int, gpu: bool) -> Start:
     require(replicas <= train.frames, f"{train.frames} frames are too few for {replicas} replicas.")
     require(not config.warp or len(model.mean) > 1, "warp= needs at least two values a frame.")
     recipe = derive_recipe(config, replicas, train.frames, size, gpu, _are_spectra(train))
-    progress = Progress(config.epochs, "", rate_factor=FINE_TUNING_FACTOR if kept_output else 1.0)
+    epochs = planned_epochs(config, train.frames)
+    progress = Progress(epochs, "", rate_factor=FINE_TUNING_FACTOR if kept_output else 1.0)
     return Start(folder, data, Record(recipe, inputs, progress), model, size)
 
 
@@ -125,13 +126,14 @@ def _resumed(folder: RunFolder, config: TrainingConfig, inputs: dict[str, str | 
     changes += [
         f"{k}: {record.inputs[k]} -> {v}" for k, v in inputs.items() if record.inputs[k] != v
     ]
-    if config.epochs < record.progress.epochs:
-        changes.append(f"epochs: {record.progress.epochs} -> {config.epochs} (it may only grow)")
+    epochs = config.epochs or record.progress.epochs
+    if epochs < record.progress.epochs:
+        changes.append(f"epochs: {record.progress.epochs} -> {epochs} (it may only grow)")
     require(
         not changes,
         f"{folder.path} was started with other settings:\n  " + "\n  ".join(changes) + "\n"
         "Give the old values to resume it, or choose another run=.",
     )
-    if config.epochs > record.progress.epochs:
-        record.progress.extend(config.epochs)
+    if epochs > record.progress.epochs:
+        record.progress.extend(epochs)
     return record

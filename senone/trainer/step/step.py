@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from senone.trainer.config import ModelConfig, OptimizerConfig
+from senone.trainer.step.masking import Masking
 from senone.trainer.step.network import Layers, backward, forward
 from senone.trainer.step.optimizers import make_optimizer
 from senone.trainer.step.output import ExactOutput, SampledOutput
@@ -37,6 +38,7 @@ class Step:
         minibatch: int,
         dtype: torch.dtype,
         warp: float = 0.0,
+        masking: bool = False,
     ) -> None:
         device = master.flat.device
         self.model = model
@@ -50,6 +52,7 @@ class Step:
         self.noise = torch.Generator(device)
         bins = master.shapes[0][1] // (2 * model.context + 1)
         self.warp = Warp(warp, bins, device) if warp else None
+        self.masking = Masking(model.context, bins, device) if masking else None
         # A GPU's dense products are as quick as its sums of scattered rows.
         pays = device.type == "cpu" and len(priors) >= STATES_PER_SAMPLE * optimizer.output_samples
         self.samples = optimizer.output_samples if pays else 0
@@ -73,6 +76,7 @@ class Step:
         if self.layers.flat is not self.master.flat:
             self.layers.flat.copy_(self.master.flat)
         inputs = self.warp(self.inputs, self.noise) if self.warp else self.inputs
+        inputs = self.masking(inputs, self.noise) if self.masking else inputs
         logits, traces = forward(self.model, self.layers, inputs, self.noise)
         output: ExactOutput | SampledOutput
         if self.samples:

@@ -69,6 +69,7 @@ class Replicas:
             recipe.minibatch,
             product_dtype(recipe.precision, device),
             recipe.warp,
+            recipe.masking,
         )
         self.outer = OuterOptimizer(master.flat.clone(), recipe.merge.rate, recipe.momentum)
         self.stored = {"velocity": self.outer.velocity, "moments": self.step.optimizer.moments}
