@@ -1,6 +1,7 @@
 """Runs `senone` as a user does, and watches what it starts."""
 
 import json
+import os
 import shlex
 import subprocess
 import sys
@@ -35,6 +36,16 @@ def hook(**settings):
     """The override that puts hook/sitecustomize.py into each worker."""
     variables = {f"HOOK_{name.upper()}": value for name, value in settings.items()}
     variables["PYTHONPATH"] = Path(__file__).with_name("hook")
+    return exported(variables)
+
+
+def same_blas():
+    """Grid Engine passes on no variables, and OpenBLAS's choose kernels that round differently."""
+    ours = {name: value for name, value in os.environ.items() if name.startswith("OPENBLAS_")}
+    return exported({"OPENBLAS_NUM_THREADS": 1} | ours)
+
+
+def exported(variables):
     words = " ".join(f"{name}={shlex.quote(str(value))}" for name, value in variables.items())
     return f"cluster.setup=export {words}"
 

@@ -10,7 +10,7 @@ from praatio import textgrid
 
 from senone.recognizer.nbest import read_nbest
 from senone.recognizer.spelling import read_transcripts
-from tests.jobs.running import COMMAND, assert_clean, senone, wait_for, weights
+from tests.jobs.running import COMMAND, assert_clean, same_blas, senone, wait_for, weights
 from tests.shards.corpora import contents
 
 pytestmark = pytest.mark.xdist_group("recognizer")
@@ -135,6 +135,7 @@ def test_a_build_in_batch_jobs_resumes_to_the_same_model(data, tmp_path, cluster
         *keys,
         f"cluster={cluster}",
         "cluster.workers=2",
+        same_blas(),
     )
     with subprocess.Popen([*COMMAND, *command], stderr=subprocess.DEVNULL) as process:
         wait_for(
