@@ -208,7 +208,7 @@ def test_a_step_never_waits_for_the_device(name):
 @pytest.mark.parametrize("name", ["natural", "sgd", "adamw"])
 def test_a_gpu_keeps_its_graph_and_never_syncs(name):
     step, _ = make_step("cuda", torch.bfloat16, 0.7, {"dropout": 0.1}, name=name)
-    assert step.graph is not None
+    assert step.graphs.keys() == {Statistics.OBSERVE, Statistics.KEEP}
     torch.cuda.set_sync_debug_mode("error")
     try:
         for statistics in Statistics:

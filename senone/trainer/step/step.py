@@ -56,15 +56,15 @@ class Step:
         # A GPU's dense products are as quick as its sums of scattered rows.
         pays = device.type == "cpu" and len(priors) >= STATES_PER_SAMPLE * optimizer.output_samples
         self.samples = optimizer.output_samples if pays else 0
-        self.graph: torch.cuda.CUDAGraph | None = None
+        self.graphs: dict[Statistics, torch.cuda.CUDAGraph] = {}
         if device.type == "cuda":
             self._capture()
 
     def __call__(self, rate: float, seed: int, statistics: Statistics) -> None:
         self.optimizer.rate.fill_(rate)
         self.noise.manual_seed(seed)
-        if self.graph is not None and statistics is Statistics.KEEP:
-            self.graph.replay()
+        if statistics in self.graphs:
+            self.graphs[statistics].replay()
         else:
             self._run(statistics)
 
@@ -101,7 +101,7 @@ class Step:
         return self.optimizer.precondition(depth, rows)
 
     def _capture(self) -> None:
-        """Record the step as a CUDA graph, and keep it only if it does what the eager step does."""
+        """Record the recurring steps as CUDA graphs, and keep those that match the eager step."""
         live = [self.master.flat, self.loss, *self.optimizer.state]
         untouched = [tensor.clone() for tensor in live]
         self.inputs.normal_(generator=self.noise)
@@ -110,23 +110,25 @@ class Step:
             self(1e-3, 0, statistics)
         warm = [tensor.clone() for tensor in live]
 
-        def change() -> Tensor:
+        def change(statistics: Statistics) -> Tensor:
             copy_all(live, warm)
-            self(1e-3, 1, Statistics.KEEP)
+            self(1e-3, 1, statistics)
             return self.master.flat - warm[0]
 
-        eager = change()
-        graph = torch.cuda.CUDAGraph()
-        graph.register_generator_state(self.noise)
-        try:
-            with torch.cuda.graph(graph, capture_error_mode="thread_local"):
-                self._run(Statistics.KEEP)
-            self.graph = graph
-            if not (change() - eager).norm() <= GRAPH_TOLERANCE * eager.norm():
-                raise RuntimeError("it differs from the eager step")
-        except RuntimeError as error:
-            log.warning("The step runs without a CUDA graph: %s", error)
-            self.graph, self.noise = None, torch.Generator(self.inputs.device)
+        # A failure costs the generator, and so any earlier graph: the commoner step comes last.
+        for statistics in (Statistics.OBSERVE, Statistics.KEEP):
+            eager = change(statistics)
+            graph = torch.cuda.CUDAGraph()
+            graph.register_generator_state(self.noise)
+            try:
+                with torch.cuda.graph(graph, capture_error_mode="thread_local"):
+                    self._run(statistics)
+                self.graphs[statistics] = graph
+                if not (change(statistics) - eager).norm() <= GRAPH_TOLERANCE * eager.norm():
+                    raise RuntimeError("it differs from the eager step")
+            except RuntimeError as error:
+                log.warning("A step runs without a CUDA graph: %s", error)
+                self.graphs, self.noise = {}, torch.Generator(self.inputs.device)
         copy_all(live, untouched)
 
 
