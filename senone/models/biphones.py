@@ -66,11 +66,15 @@ class Biphones:
                 return found[0]
         return None
 
-    def state_units(self) -> list[str]:
-        """For each state, a unit that has it."""
+    @cached_property
+    def owners(self) -> NDArray[Any]:
+        """For each class, a unit that has it."""
         owners = np.zeros(self.states // 2, int)
         owners[self.classes] = np.arange(len(self.units))
-        return [self.units[owner] for owner in owners.repeat(2)]
+        return owners
+
+    def state_units(self) -> list[str]:
+        return [self.units[owner] for owner in self.owners.repeat(2)]
 
     def stored(self) -> Tensors:
         tensors = {"classes": self.classes, **vars(self.phone_model)}

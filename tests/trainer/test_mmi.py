@@ -7,6 +7,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from numpy.lib.stride_tricks import sliding_window_view
 
 import senone
 from senone.errors import SenoneError
@@ -16,7 +17,13 @@ from senone.shards.selection import Selection
 from senone.trainer.config import MergeConfig, ObjectiveConfig, OptimizerConfig
 from senone.trainer.objectives import phones as estimation
 from senone.trainer.objectives.mmi import Mmi
-from senone.trainer.objectives.phones import Sequence, estimate, node_classes, units_for
+from senone.trainer.objectives.phones import (
+    Labelling,
+    Sequence,
+    estimate,
+    labelling_for,
+    node_classes,
+)
 from tests.trainer.spoken import phone_shards
 from tests.trainer.threads import coordinator, train
 
@@ -32,12 +39,13 @@ def small_case(seed, tolerance):
     labels = said.repeat(random.integers(3, 8, len(said))).astype(np.int32)
     window = Window(np.zeros((len(labels), 1)), labels, np.array([0, len(labels)]), range(0))
     biphones = Biphones(names, np.array([[0, 1, 2], [0, 3, 4], [0, 1, 2]]), None)
-    spoken = Sequence.of(window, np.arange(3), names)
+    labelling = Labelling.of(np.arange(3), names)
+    spoken = Sequence.of(window, labelling, names)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(estimation, "LONG_HISTORIES", 2)
         patch.setattr(estimation, "LONG_COUNT", 1)
         biphones = replace(biphones, phone_model=estimation._phone_model(spoken, biphones))
-    objective = Mmi(ObjectiveConfig(tolerance=tolerance), biphones, np.arange(3), 3, DOUBLE)
+    objective = Mmi(ObjectiveConfig(tolerance=tolerance), biphones, labelling, 3, DOUBLE)
     places = torch.tensor([[100], [301]]) + 3 * torch.arange(5)
     return objective, spoken, places, objective.targets(objective.supervision(window), places)
 
@@ -94,7 +102,7 @@ def spoken(phones):
     data = Selection.of(Shards(phones))
     biphones, _ = estimate(data, 200, 3)
     objective = Mmi(
-        ObjectiveConfig(), biphones, units_for(biphones, data.shards), 3, torch.empty(0)
+        ObjectiveConfig(), biphones, labelling_for(biphones, data.shards), 3, torch.empty(0)
     )
     return objective, objective.supervision(data.read(range(data.frames)))
 
@@ -135,8 +143,8 @@ def test_it_learns_and_workers_do_not_matter(phones, tmp_path):
         Shards(phones).manifest.symbols,
     )
     heard = np.array(scorer.model.biphones.state_units())[states]
-    # Chance is one in 40, and a phone may stray from its place by more than half its length.
-    assert np.mean(heard == np.array(names)[window.labels[::3]]) > 0.3
+    near = sliding_window_view(np.pad(window.labels, 5, "edge"), 11)[::3]  # within the tolerance
+    assert (heard[:, None] == np.array(names)[near]).any(1).mean() > 0.7
 
 
 @pytest.mark.slow

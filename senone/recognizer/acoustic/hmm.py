@@ -6,6 +6,7 @@ the network's output 2s on entry and 2s + 1 while it lasts.
 
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -83,7 +84,8 @@ class Hmm:
 
     @property
     def unit_names(self) -> list[str]:
-        return [phone + mark for phone in self.phones for mark in ("", *MARKS)]
+        """Each twice: for its first row, and for the rest."""
+        return list(map("".join, product(self.phones, ("", *MARKS), ("[1]", ""))))
 
     @cached_property
     def numbers(self) -> dict[str, int]:

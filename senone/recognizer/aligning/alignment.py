@@ -68,7 +68,10 @@ class Alignment:
         """Each row's place in `Hmm.unit_names`."""
         positions, phones = self.visits[:, :2].T
         positions = np.where(phones < len(FREE_PHONES), -1, positions)
-        return np.array(phones * (POSITIONS + 1) + positions + 1, np.int32).repeat(self.lengths)
+        units = np.array(phones * (POSITIONS + 1) + positions + 1, np.int32).repeat(self.lengths)
+        labels = 2 * units + 1
+        labels[self.edges[:-1][self.visits[:, 2] == 0]] -= 1
+        return labels
 
     def _spans(self, starts: Array, column: int) -> list[Span]:
         edges = self.edges[np.append(starts, len(self.visits))].tolist()

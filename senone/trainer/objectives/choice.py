@@ -8,7 +8,7 @@ from senone.trainer.config import ObjectiveConfig
 from senone.trainer.objectives.cross_entropy import CrossEntropy
 from senone.trainer.objectives.mmi import Mmi
 from senone.trainer.objectives.objective import Objective
-from senone.trainer.objectives.phones import units_for
+from senone.trainer.objectives.phones import labelling_for
 
 
 def make_objective(
@@ -16,5 +16,5 @@ def make_objective(
 ) -> Objective:
     if model.biphones is None:
         return CrossEntropy(device, samples)
-    units, like = units_for(model.biphones, shards), torch.empty(0, device=device)
-    return Mmi(config, model.biphones, units, model.architecture.stride, like, samples)
+    labelling, like = labelling_for(model.biphones, shards), torch.empty(0, device=device)
+    return Mmi(config, model.biphones, labelling, model.architecture.stride, like, samples)

@@ -21,7 +21,7 @@ from senone.trainer.config import ObjectiveConfig
 from senone.trainer.objectives.cross_entropy import classify
 from senone.trainer.objectives.objective import Objective
 from senone.trainer.objectives.paths import Paths, normalised
-from senone.trainer.objectives.phones import Sequence, node_classes
+from senone.trainer.objectives.phones import Labelling, Sequence, node_classes
 
 FLOOR = -50.0  # no score counts as further under its row's best, so that float32 holds the sums
 SPARE_PHONES = 4  # in a chunk beyond its rows: those that may lie before its first row
@@ -119,13 +119,13 @@ class Mmi(Objective):
         self,
         config: ObjectiveConfig,
         biphones: Biphones,
-        units: Counts,
+        labelling: Labelling,
         stride: int,
         like: Tensor,
         samples: int = 0,
     ) -> None:
-        """`units` has the unit of each of the shards' labels. Sums take the type of `like`."""
-        self.config, self.biphones, self.units = config, biphones, units
+        """Sums take the type of `like`."""
+        self.config, self.biphones, self.labelling = config, biphones, labelling
         self.stride, self.samples = stride, samples
         self.device, self.dtype = like.device, like.dtype
         self.denominator = Denominator(biphones, config.leak, like)
@@ -136,7 +136,7 @@ class Mmi(Objective):
 
     def supervision(self, window: Window) -> tuple[Tensor, ...]:
         """Each frame's phone; and for each phone its class, and its cost with all before it."""
-        phones = Sequence.of(window, self.units, self.biphones.units)
+        phones = Sequence.of(window, self.labelling, self.biphones.units)
         at = np.arange(len(phones.units), dtype=np.int32).repeat(phones.lengths)
         classes = self.biphones.classes[phones.lefts, phones.units].astype(np.int64)
         costs = phones.costs(self.biphones).cumsum()

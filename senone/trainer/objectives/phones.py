@@ -19,7 +19,7 @@ STATES_RULE = 0.06, 0.7, 6000  # a factor on a power of the frames, and the most
 LEAST_COUNT = 10  # of a class of its own
 LONG_HISTORIES, LONG_COUNT = 500, 50  # at most so many, each heard so often, have three phones
 UNSEEN_COST = 12.0  # nats, for an arc that the phone model lacks
-HMM_STATE = re.compile(r"\[\d+\]$")  # as HTK's labels have it
+HMM_STATE = re.compile(r"\[(\d+)\]$")  # as HTK's labels have it
 
 
 def phone_names(shards: Shards, otherwise: list[str] | None = None) -> list[str]:
@@ -36,9 +36,37 @@ def phone_names(shards: Shards, otherwise: list[str] | None = None) -> list[str]
     return [HMM_STATE.sub("", name) for name in names or []]
 
 
-def units_for(biphones: Biphones, shards: Shards) -> Counts:
-    """The model's unit for each of the shards' labels. Bare numbers are taken for its states."""
+@dataclass(frozen=True)
+class Labelling:
+    """What the labels of some shards say of the units."""
+
+    units: Counts  # left phone x label
+    firsts: NDArray[np.bool_]  # labels that begin a unit, so that one said twice counts twice
+
+    @classmethod
+    def of(cls, units: Counts, names: list[str], symbols: list[str] | None = None) -> "Labelling":
+        """Of a unit's `symbols` that number its states, the lowest comes first."""
+        found = [HMM_STATE.search(symbol) for symbol in symbols or [""] * len(units)]
+        states = np.array([int(match[1]) if match else np.inf for match in found])
+        lowest = np.full(len(names), np.inf)
+        np.minimum.at(lowest, units, states)
+        firsts = np.isfinite(states) & (states == lowest[units])
+        return cls(np.tile(units, (_phones_of(names).max() + 1, 1)), firsts)
+
+    @classmethod
+    def of_states(cls, biphones: Biphones) -> "Labelling":
+        """A state may be shared. After each phone, it stands for a unit that has it there."""
+        classes = biphones.classes
+        units = np.tile(biphones.owners, (len(classes), 1))
+        np.put_along_axis(units, classes, np.arange(len(biphones.units))[None], axis=1)
+        return cls(units.repeat(2, axis=1), np.arange(biphones.states) % 2 == 0)
+
+
+def labelling_for(biphones: Biphones, shards: Shards) -> Labelling:
+    """In the model's units. Bare numbers are taken for its states."""
     names = phone_names(shards, biphones.state_units())
+    if not shards.manifest.phones:
+        return Labelling.of_states(biphones)
     found = {name: biphones.unit(name) for name in set(names)}
     heard = {names[label] for label in np.flatnonzero(shards.index.state_counts)}
     unknown = sorted(name for name in heard if found[name] is None)
@@ -47,7 +75,8 @@ def units_for(biphones: Biphones, shards: Shards) -> Counts:
         f"{shards.folder} has phones that the model lacks: {' '.join(unknown[:20])}. "
         f"Its phones are {' '.join(biphones.phones)}.",
     )
-    return np.array([found[name] or 0 for name in names])
+    units = np.array([found[name] or 0 for name in names])
+    return Labelling.of(units, biphones.units, shards.manifest.symbols)
 
 
 @dataclass(frozen=True)
@@ -59,16 +88,18 @@ class Sequence:
     lefts: Counts  # the phone before each; a pause, at an utterance's start
 
     @classmethod
-    def of(cls, window: Window, unit_of: Counts, names: list[str]) -> "Sequence":
-        phones, frames = _phones_of(names), unit_of[window.labels]
+    def of(cls, window: Window, labelling: Labelling, names: list[str]) -> "Sequence":
+        phones, labels = _phones_of(names), window.labels
+        frames, speech = labelling.units[0, labels], np.array(list(map(is_speech, names)))
         begins = np.diff(frames, prepend=-1) != 0
+        begins |= (np.diff(labels, prepend=-1) != 0) & labelling.firsts[labels] & speech[frames]
         pauses = [n for n, name in enumerate(names) if phone_of(name).lower() in SILENCES]
         opening = np.zeros(len(frames), bool)
         opening[window.edges[:-1]] = True
         starts = np.flatnonzero(begins | opening & ~np.isin(frames, pauses))
-        units = frames[starts]
-        lefts = np.roll(phones[units], 1)
+        lefts = np.roll(phones[frames[starts]], 1)
         lefts[opening[starts]] = phones[pauses[0]] if pauses else lefts[opening[starts]]
+        units = labelling.units[lefts, labels[starts]]
         return cls(units, np.diff(starts, append=len(frames)), lefts)
 
     def keys(self, biphones: Biphones, long: bool) -> Counts:
@@ -110,13 +141,14 @@ def estimate(
 ) -> tuple[Biphones, NDArray[Any]]:
     """The states, unless they are `old` ones, with the phone model; and each state's count."""
     if old:
-        names, unit_of = old.units, units_for(old, data.shards)
+        names, labelling = old.units, labelling_for(old, data.shards)
     else:
         labels = phone_names(data.shards)
         spoken_names = {labels[n] for n in np.flatnonzero(data.shards.index.state_counts)}
         unheard = set(map(phone_of, labels)) - set(map(phone_of, spoken_names))
         names = sorted(spoken_names | unheard)
-        unit_of = np.searchsorted(names, labels).clip(max=len(names) - 1)
+        units = np.searchsorted(names, labels).clip(max=len(names) - 1)
+        labelling = Labelling.of(units, names, data.shards.manifest.symbols)
     phones = _phones_of(names)
     require(
         phones.max() < MAX_PHONES,
@@ -124,7 +156,7 @@ def estimate(
         f"objective=mmi takes {MAX_PHONES:,} at most.",
     )
     parts = max(min(SAMPLE_PARTS, data.frames * SAMPLE_PARTS // SAMPLE_FRAMES), 1)
-    heard = [vars(Sequence.of(w, unit_of, names)) for w in data.sample(SAMPLE_FRAMES, parts)]
+    heard = [vars(Sequence.of(w, labelling, names)) for w in data.sample(SAMPLE_FRAMES, parts)]
     spoken = Sequence(**{key: np.concatenate([part[key] for part in heard]) for key in heard[0]})
     counts = np.zeros((phones.max() + 1, len(names)), np.int64)
     np.add.at(counts, (spoken.lefts, spoken.units), 1)
@@ -145,7 +177,8 @@ def _tied(counts: Counts, names: list[str], most: int) -> NDArray[np.int32]:
     """A left phone and a unit get a class if they are common, else they share a broader one.
 
     Broader are the two phones at any place in the word, then the unit after any phone, then its
-    phone. What is not speech takes no notice of its context.
+    phone. If even that is rare, it could not be learnt, and they borrow the phone's commonest
+    class, after the same phone if there is one. What is not speech takes no notice of its context.
     """
     lefts, units = np.meshgrid(*map(np.arange, counts.shape), indexing="ij")
     phones, speech = (
@@ -162,9 +195,12 @@ def _tied(counts: Counts, names: list[str], most: int) -> NDArray[np.int32]:
             totals = np.bincount(keys[open_], counts[open_], counts.size)
             chosen = np.where(open_ & (totals[keys] >= least), number * counts.size + keys, chosen)
         chosen = np.where(chosen < 0, phones, chosen)
-        for phone in np.setdiff1d(phones, chosen[counts > 0]):  # its last resort was never heard
-            ours = phones == phone
-            chosen[chosen == phone] = chosen[ours][counts[ours].argmax()]
+        last_resorts = np.bincount(phones.ravel(), (counts * (chosen == phones)).ravel())
+        for phone in np.flatnonzero(last_resorts < least):
+            if (others := counts * ((phones == phone) & (chosen != phone))).any():
+                alike = np.take_along_axis(chosen, others.argmax(1, keepdims=True), axis=1)
+                alike[~others.any(1)] = chosen.flat[others.argmax()]
+                chosen = np.where(chosen == phone, alike, chosen)
         return np.asarray(np.unique(chosen, return_inverse=True)[1]).reshape(counts.shape)
 
     low, high = LEAST_COUNT, int(counts.sum()) + 1

@@ -17,7 +17,7 @@ from senone.shards.selection import Selection, hold_out
 from senone.shards.tables import several
 from senone.shards.utterance import Counts
 from senone.trainer.config import TrainingConfig
-from senone.trainer.objectives.phones import units_for
+from senone.trainer.objectives.phones import labelling_for
 from senone.trainer.planning.corpora import joined_phones
 from senone.trainer.planning.settings import Settings
 
@@ -89,7 +89,7 @@ def open_labelled(model: Model, folder: Path) -> Shards:
     shards = model.inputs.open_shards(folder)
     shards.require_labels()
     if model.biphones:
-        units_for(model.biphones, shards)
+        labelling_for(model.biphones, shards)
         return shards
     require(
         shards.manifest.symbols == model.symbols,

@@ -19,7 +19,7 @@ from senone.models.model import Model
 from senone.shards.selection import Selection
 from senone.shards.utterance import Counts
 from senone.trainer.config import TrainingConfig
-from senone.trainer.objectives.phones import estimate
+from senone.trainer.objectives.phones import HMM_STATE, estimate
 from senone.trainer.validation import agreement
 
 log = logging.getLogger(__name__)
@@ -115,7 +115,7 @@ def _keeps_output(old: Model, new: Architecture, train: Selection) -> bool:
     if old.architecture.objective != new.objective:
         why = f"it was trained for objective={old.architecture.objective}"
     elif old.biphones:
-        names = manifest.phones or old.biphones.state_units()
+        names = [HMM_STATE.sub("", name) for name in manifest.phones or old.biphones.state_units()]
         if labels[-1] >= len(names) or any(old.biphones.unit(names[n]) is None for n in labels):
             why = "the data has phones that it lacks"
     elif manifest.symbols != old.symbols or labels[-1] >= old.states:
