@@ -1,3 +1,5 @@
+from itertools import product
+
 import numpy as np
 import pytest
 import torch
@@ -9,7 +11,7 @@ from senone.jobs.composing import CONFIGS
 from senone.models.architecture import Architecture
 from senone.trainer.config import MergeConfig, ScheduleConfig, TrainingConfig
 from senone.trainer.planning.advice import describe_merges, merges_an_epoch
-from senone.trainer.planning.plan import Plan
+from senone.trainer.planning.plan import WINDOW_FRAMES, Plan
 from senone.trainer.planning.settings import Workload, derive_settings, planned_epochs
 from senone.trainer.run.progress import Progress
 from senone.trainer.worker.merge import OuterOptimizer
@@ -36,6 +38,23 @@ def test_rounds_and_windows_each_cover_every_frame_once(replicas, frames, gpu, m
         for cuts in (rounds, epoch.windows()):
             parts = [p for r in range(replicas) for steps in cuts if (p := epoch.frames(r, steps))]
             assert [0, *(part.stop for part in parts)] == [*(part.start for part in parts), frames]
+
+
+@given(st.integers(1, 64), st.integers(64, 10**7), st.sampled_from(["auto", "epoch"]))
+def test_dealing_gives_each_frame_to_one_replica(replicas, frames, merge):
+    epoch = Plan(settings(replicas, frames, False, merge), epochs=1).epoch(0)
+    times = np.zeros(frames, np.int8)
+    for replica, steps in product(range(replicas), epoch.windows()):
+        if count := len(epoch.frames(replica, steps)):
+            read, ours = epoch.hand(replica, steps)
+            assert len(read[ours]) == count and len(read) <= WINDOW_FRAMES[1]
+            times[read.start : read.stop][ours] += 1
+    assert (times == 1).all()
+
+
+def test_only_small_shares_are_dealt():
+    dealt = [settings(8, hours * 360_000, merge="epoch").dealt for hours in (5, 40, 320)]
+    assert dealt == [8, 4, 1]
 
 
 @pytest.mark.parametrize("hours", [2 / 3, 5, 320, 3000])

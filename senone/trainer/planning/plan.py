@@ -83,19 +83,35 @@ class Epoch:
         (least, most), size = WINDOW_FRAMES, self.settings.minibatch
         frames = min(max(ALL_WINDOWS_FRAMES // self.settings.replicas, least), most)
         alone = split_evenly(self.warm, max(most // size, 1))
-        return alone + split_evenly(self.shared, max(frames // size, 1))
+        return alone + split_evenly(self.shared, max(frames // self.settings.dealt // size, 1))
 
     def replicas(self, step: int) -> int:
         return 1 if step in self.warm else self.settings.replicas
 
     def frames(self, replica: int, steps: range) -> range:
-        """The part of the shuffled blocks that a replica takes over a round's or window's steps."""
+        """A replica's part of the shuffled blocks, over a round's or window's steps."""
         size, count = self.settings.minibatch, self.settings.replicas
         if steps.start in self.warm:
             return range(0) if replica else range(steps.start * size, steps.stop * size)
         rest, first = range(len(self.warm) * size, self.settings.frames), self.shared.start
         share = rest[len(rest) * replica // count : len(rest) * (replica + 1) // count]
         return share[(steps.start - first) * size : (steps.stop - first) * size]
+
+    def hand(self, replica: int, steps: range) -> tuple[range, slice]:
+        """What a replica reads for a window, and which of those chunks it trains.
+
+        A group of replicas pools its parts and deals the frames out in turn, so that each hears
+        more speech. Neighbouring frames are much alike, and one learns little from having them all.
+        """
+        if steps.start in self.warm:
+            return self.frames(replica, steps), slice(None)
+        first, size = replica - replica % self.settings.dealt, self.settings.minibatch
+        group = range(first, self.settings.replicas)[: self.settings.dealt]
+        start = self.frames(first, self.shared).start
+        start += (steps.start - self.shared.start) * size * len(group)
+        counts = {member: len(self.frames(member, steps)) for member in group}
+        turn = sorted(group, key=lambda member: -counts[member]).index(replica)
+        return range(start, start + sum(counts.values())), slice(turn, None, len(group))
 
     def total_frames(self, steps: range) -> int:
         return sum(len(self.frames(replica, steps)) for replica in range(self.settings.replicas))
@@ -121,6 +137,8 @@ class Epoch:
         # In a corpus of a few minibatches, a decay of so much an epoch would wipe the weights out.
         epoch_frames = max(self.settings.frames, 256 * self.settings.minibatch)
         decay = (self.settings.optimizer.weight_decay or 0) * self.rate_scale(step)
+        if step not in self.warm:  # on frames that are dealt, a replica overfits less
+            decay /= math.sqrt(self.settings.dealt)
         return math.exp(-decay * frames / epoch_frames)
 
     def seed(self, stream: Stream, replica: int = 0, step: int = 0) -> int:

@@ -39,6 +39,9 @@ USUAL_EPOCHS, LONG_EPOCHS = 4, 8  # masking slows learning, and pays only in a l
 SEQUENCE_EPOCHS = {2: 20, 10: 28, 30: 20, 100: 10, math.inf: 6}  # under so many hours
 EPOCHS_A_MASK, MOST_MASKS = 20, 3  # the more often a chunk is heard, the more of it is hidden
 WEIGHT_DECAY, RANK = {CE: 1.5, MMI: 0.7}, {CE: 48, MMI: 24}
+OBSERVE_STEPS = 8
+SHORT_EPOCH_STEPS = 128  # under so many, each changes the network too much to go unobserved
+MOST_DEALT = 8  # speech changes much in so many frames
 SMALL_CORPUS_FRAMES = 20 * FRAMES_PER_HOUR
 
 
@@ -82,6 +85,8 @@ class Settings:
     freeze: int = 0
     delay_steps: int = 0  # from a round's end until its merge is taken up
     masks: int = 1  # bands, and runs of frames, that masking hides in each example
+    dealt: int = 1  # replicas that read the same speech, and take its frames in turn
+    observe_steps: int = OBSERVE_STEPS  # from one update of the covariances to the next
 
     @property
     def bits(self) -> int:
@@ -141,7 +146,12 @@ def derive_settings(
     merge = replace(merge, bits=merge.bits or (8 if merging(16)[2] else 16))
     merge_cost, merge_steps, delay_steps = merging(merge.bits or 16)
     momentum = _momentum(merge, replicas, math.ceil(epoch_steps / merge_steps))
-    warm_steps = _warm_steps(config, replicas, frames // minibatch, min(merge_steps, epoch_steps))
+    period = min(merge_steps, epoch_steps)
+    rare = frames // minibatch < RARE_MERGES * period * replicas
+    short = replicas > 1 and epoch_steps < SHORT_EPOCH_STEPS
+    dealt = _dealt(replicas, share) if (rare or short) and shape.chunk == 1 else 1
+    gain = replicas**0.6 * (dealt**0.1 if rare else 1)
+    warm_steps = _warm_steps(config, replicas, frames // minibatch, period, rare)
     adam = config.optimizer.name == "adamw"  # whose steps do not grow with the gradient
     warp = WARP_BINS * workload.filterbanks if config.warp is None else config.warp
     epochs = planned_epochs(config, frames, workload)
@@ -162,7 +172,7 @@ def derive_settings(
         replicas=replicas,
         frames=frames,
         minibatch=minibatch,
-        rate_gain=1.0 if adam else min(replicas**0.6, replicas * (1 - momentum)),
+        rate_gain=1.0 if adam else min(gain, replicas * (1 - momentum)),
         change_gain=(minibatch / shape.stride / REFERENCE_MINIBATCH) ** 0.5
         * replicas**CHANGE_POWER,
         merge_steps=merge_steps,
@@ -171,6 +181,8 @@ def derive_settings(
         warm_steps=warm_steps,
         merge_cost=merge_cost,
         delay_steps=delay_steps,
+        dealt=dealt,
+        observe_steps=1 if short and shape.chunk == 1 else OBSERVE_STEPS,
     )
 
 
@@ -210,7 +222,9 @@ def _momentum(merge: MergeConfig, replicas: int, merges: int) -> float:
     return full * min((merges - 1) / (FULL_MOMENTUM_MERGES - 1), 1)
 
 
-def _warm_steps(config: TrainingConfig, replicas: int, minibatches: int, merge_steps: int) -> int:
+def _warm_steps(
+    config: TrainingConfig, replicas: int, minibatches: int, merge_steps: int, rare: bool
+) -> int:
     """Replicas that part at a random start learn different features, whose mean is of no use.
 
     The more of them there are, and the longer they stay apart, the more they must first share.
@@ -219,10 +233,14 @@ def _warm_steps(config: TrainingConfig, replicas: int, minibatches: int, merge_s
         return 0
     if config.merge.warm_steps is not None:
         return max(min(config.merge.warm_steps, minibatches - replicas), 0)
-    rare = minibatches < RARE_MERGES * merge_steps * replicas
     for_number = min(WARM_STEPS_A_REPLICA * replicas, math.ceil(WARM_CUBE * replicas**3))
     wanted = 0 if config.init else max(for_number, merge_steps * (WARM_ROUNDS if rare else 1))
     return min(wanted, MAX_WARM_STEPS, int(minibatches * MAX_WARM_SHARE * (1 - 1 / replicas)))
+
+
+def _dealt(replicas: int, share: int) -> int:
+    """A replica would learn a small share of speech by heart. A large one is dear to read."""
+    return max(min(replicas, MOST_DEALT, SMALL_CORPUS_FRAMES // share), 1)
 
 
 def _minibatch(share: int, replicas: int, shape: Architecture, device: str) -> int:

@@ -77,7 +77,8 @@ class Feed:
         epoch, steps = self.plan.epoch(number), self.windows(number)[window]
         blocks = self.data.shuffled(np.random.default_rng(epoch.seed(Stream.BLOCKS)))
         random = np.random.default_rng(epoch.seed(Stream.FRAMES, self.replica, window))
+        frames, ours = epoch.hand(self.replica, steps)
         with self.lane.taken():
-            chunks = self.chunks_of(blocks.read(epoch.frames(self.replica, steps)))
-            padded = np.resize(random.permutation(chunks.starts), len(steps) * self.size)
+            chunks = self.chunks_of(blocks.read(frames))
+            padded = np.resize(random.permutation(chunks.starts[ours]), len(steps) * self.size)
             return chunks, torch.from_numpy(padded).to(chunks.offsets.device)

@@ -12,12 +12,13 @@ from torch import Tensor
 from senone.trainer.hosts import Host
 from senone.trainer.objectives.objective import CROSS_ENTROPY, OBJECTIVE
 from senone.trainer.planning.plan import Stream
+from senone.trainer.planning.settings import OBSERVE_STEPS
 from senone.trainer.step import Covariances, Step, copy_all
 from senone.trainer.worker.assignment import DivergedError, Train
 from senone.trainer.worker.feed import Feed
 from senone.trainer.worker.merge import Merger, OuterOptimizer
 
-OBSERVE_STEPS = 8  # covariances are updated on a run's first so many steps, then once in so many
+SETTLING_STEPS = 8  # covariances are updated on each of a run's first so many
 DIVERGED_NATS = 12.0  # above the loss of guessing
 
 
@@ -165,15 +166,16 @@ class Stretch:
         settings = self.epoch.settings
         if settings.chunk == 1 or settings.optimizer.name != "natural":
             return 1.0
-        steps = min(OBSERVE_STEPS, math.ceil((self.task.rounds[-1].stop - self.first) / 2))
+        steps = min(SETTLING_STEPS, math.ceil((self.task.rounds[-1].stop - self.first) / 2))
         return min((number - self.first + 1) / steps, 1) ** 2
 
     def _covariances(self, number: int) -> Covariances:
         """Covariances start afresh after each commit, so that a checkpoint need hold none."""
         if number == self.first:
             return Covariances.START
-        early = (self.task.epoch == 0 and number < OBSERVE_STEPS) or self._easing(number) < 1
-        return Covariances.OBSERVE if early or number % OBSERVE_STEPS == 0 else Covariances.KEEP
+        early = (self.task.epoch == 0 and number < SETTLING_STEPS) or self._easing(number) < 1
+        period = OBSERVE_STEPS if number in self.epoch.warm else self.epoch.settings.observe_steps
+        return Covariances.OBSERVE if early or number % period == 0 else Covariances.KEEP
 
     def _merge_moments(self) -> None:
         moments = self.step.optimizer.moments
