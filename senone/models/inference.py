@@ -9,6 +9,7 @@ from torch import Tensor
 
 from senone.errors import require_choice
 from senone.models.acoustic import AcousticModel
+from senone.models.batches import end_to_end, in_chunks
 from senone.models.device import choose_device, narrow_matrices, product_dtype, products_in
 from senone.models.frames import Frames
 from senone.models.model import Model
@@ -47,22 +48,13 @@ class Scorer:
     ) -> Iterator[Tensor]:
         """The rows for the wanted frames. `compute` gives one for every `stride` of a chunk."""
         shape = self.model.architecture
-        stride, wanted = stride or shape.stride, window.wanted
         frames = Frames(window, self.model.inputs, self.device, self.dtype)
-        firsts, stops = window.edges[:-1], window.edges[1:]
-        counts = -(-(stops - firsts) // shape.chunk)  # each utterance starts a chunk
-        numbers = np.arange(counts.sum()) - (counts.cumsum() - counts).repeat(counts)
-        starts, stops = firsts.repeat(counts) + numbers * shape.chunk, stops.repeat(counts)
-        used = (starts < wanted.stop) & (starts + shape.chunk > wanted.start)
-        starts, stops = starts[used], stops[used].clip(max=wanted.stop)
-        offsets = torch.arange(shape.offsets.start, shape.offsets.stop, device=self.device)
         size = max(BATCH_ROWS[self.device.type] * shape.stride // shape.chunk, 1)
-        for at in range(0, len(starts), size):
+        local = shape.chunk > 1 and getattr(self.module.network, "local", False)
+        cut = end_to_end if local else in_chunks
+        for places, real in cut(window, frames, shape, size, stride or shape.stride):
             self.heartbeat()
-            places = starts[at : at + size, None] + np.arange(0, shape.chunk, stride)
-            real = ((places >= wanted.start) & (places < stops[at : at + size, None])).ravel()
-            chunks = upload(starts[at : at + size], self.device)
-            inputs = frames.at((chunks[:, None] + offsets).clamp_(*frames.bounds(chunks, chunks)))
+            inputs = frames.at(places)
             with torch.no_grad(), products_in(self.dtype, self.device):
                 rows = compute(inputs).flatten(0, 1)
             if not real.all():

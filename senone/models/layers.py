@@ -15,6 +15,9 @@ def affine(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     exact = rows.dtype == weight.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
     if plain or not exact or not torch.backends.mkldnn.is_available():
         return linear(rows, weight, bias)
+    if not torch.is_grad_enabled():  # no copies to oneDNN's layout and back, but no gradient
+        scored: Tensor = torch.ops.mkldnn._linear_pointwise(rows, weight, bias, "none", [], "")
+        return scored
     outputs = linear(rows.flatten(0, -2).to_mkldnn(), weight, bias).to_dense()
     return outputs.view(*rows.shape[:-1], -1)
 

@@ -47,6 +47,8 @@ class Block(nn.Module):
 
 
 class Network(nn.Module):
+    local = True  # an output depends on its context alone, wherever its chunk begins
+
     def __init__(
         self,
         bins: int,

@@ -20,7 +20,7 @@ from senone.shards.utterance import Counts
 from senone.trainer.config import ObjectiveConfig
 from senone.trainer.objectives.cross_entropy import classify
 from senone.trainer.objectives.objective import Objective
-from senone.trainer.objectives.paths import Paths, normalised
+from senone.trainer.objectives.paths import Paths, Sums, normalised
 from senone.trainer.objectives.phones import Labelling, Sequence, node_classes
 
 FLOOR = -50.0  # no score counts as further under its row's best, so that float32 holds the sums
@@ -63,20 +63,22 @@ class Denominator:
         self.by_node = Sparse(places, states, ones, len(states), like)  # quicker than indexing
         self.by_state = Sparse(states, places, ones, biphones.states, like)
 
-    def __call__(self, likelihoods: Tensor) -> tuple[Tensor, Tensor]:
-        """Each chunk's log sum, and the posteriors. Both tensors are rows x states x chunks."""
+    def __call__(self, likelihoods: Tensor) -> Sums:
+        """`likelihoods` are rows x states x chunks."""
         rows, _, chunks = likelihoods.shape
         first = self.paths.first.repeat(1, chunks)
         paths = replace(self.paths, first=first, leak=self.leak * first)
-        sums = paths.forward(lambda row: self.by_node(likelihoods[row]).view(2, -1, chunks), rows)
+        return paths.forward(lambda row: self.by_node(likelihoods[row]).view(2, -1, chunks), rows)
+
+    def posteriors(self, sums: Sums, likelihoods: Tensor) -> Tensor:
         posteriors = torch.empty_like(likelihoods)
         for row, occupancy in sums.occupancies():
-            normalised(self.by_state(occupancy.view(-1, chunks)), out=posteriors[row])
-        return sums.log_total, posteriors
+            normalised(self.by_state(occupancy.flatten(0, 1)), out=posteriors[row])
+        return posteriors
 
 
 def numerator(likelihoods: Tensor, states: Tensor, allowed: Tensor) -> tuple[Tensor, Tensor]:
-    """The same for each chunk's own phones, in float64, as no leak keeps their paths alive.
+    """Log sums and posteriors of each chunk's own phones, in float64, as no leak keeps them alive.
 
     `states` and the posteriors are rows x (2 x phones) x chunks. `allowed` is rows x phones x
     chunks, with one more row at the start.
@@ -166,13 +168,16 @@ class Mmi(Objective):
             likelihoods.sub_(likelihoods.amax(1, keepdim=True)).clamp_(min=FLOOR).exp_()
             states = states.expand(len(likelihoods), -1, -1)
             ours, aligned = numerator(likelihoods, states, allowed)
-            every, posteriors = self.denominator(likelihoods)
+            every = self.denominator(likelihoods)
             used = counted * (ours != -torch.inf)  # a NaN must still show
-            loss = torch.where(used > 0, every - ours + costs, 0).sum().to(self.dtype)
+            loss = torch.where(used > 0, every.log_total - ours + costs, 0).sum().to(self.dtype)
+            likeliest = states.gather(1, aligned.max(1, keepdim=True).indices)[:, 0]
+            if not scores.requires_grad:
+                return loss, likeliest, used
+            posteriors = self.denominator.posteriors(every, likelihoods)
             subtract = subtract_in_any_order if scores.is_cuda else _subtract
             subtract(posteriors, states, aligned.to(self.dtype))
             gradient = torch.empty_like(scores).copy_(posteriors.mul_(used).transpose(0, 1))
-            likeliest = states.gather(1, aligned.max(1, keepdim=True).indices)[:, 0]
         return _WithGradient.apply(scores, loss, gradient), likeliest, used
 
     def loss(
