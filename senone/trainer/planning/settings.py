@@ -150,7 +150,6 @@ def derive_settings(
     rare = frames // minibatch < RARE_MERGES * period * replicas
     short = replicas > 1 and epoch_steps < SHORT_EPOCH_STEPS
     dealt = _dealt(replicas, share) if (rare or short) and shape.chunk == 1 else 1
-    gain = replicas**0.6 * (dealt**0.1 if rare else 1)
     warm_steps = _warm_steps(config, replicas, frames // minibatch, period, rare)
     adam = config.optimizer.name == "adamw"  # whose steps do not grow with the gradient
     warp = WARP_BINS * workload.filterbanks if config.warp is None else config.warp
@@ -172,7 +171,7 @@ def derive_settings(
         replicas=replicas,
         frames=frames,
         minibatch=minibatch,
-        rate_gain=1.0 if adam else min(gain, replicas * (1 - momentum)),
+        rate_gain=1.0 if adam else min(replicas**0.6, replicas * (1 - momentum)),
         change_gain=(minibatch / shape.stride / REFERENCE_MINIBATCH) ** 0.5
         * replicas**CHANGE_POWER,
         merge_steps=merge_steps,
