@@ -26,6 +26,7 @@ from senone.trainer.services import Mapper, in_parts
 # The grid is searched within the lattices of one pass, which is made at its middle.
 WEIGHTS = 1.5, 2.2, 3.2, 4.5, 6.0, 7.0, 8.0, 9.0, 10.0, 11.5, 13.0, 15.0, 18.0
 PENALTIES = -4.0, -3.0, -2.0, -1.5, -1.0, -0.5, 0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 4.0
+LOW_WEIGHT = 6.0  # under it the beam widens, or it would hold too few nats of the acoustic scores
 FRAME_BEAM, SEQUENCE_BEAM, FORK_BEAM = 14.0, 12.0, 7.0
 # On the log-odds of a word and of its neighbours, its gain over a free pass, its seconds, and 1.
 CONFIDENCE_WEIGHTS = 0.3, 0.1, 0.4, 3.0, -0.8
@@ -56,7 +57,8 @@ class SearchConfig:
     def rules(self, forks: bool, scale: float = NETWORK_SCALES[CE]) -> Rules:
         """`scale` is the scores' own."""
         weight = self.lm_weight or _weights(scale)[len(WEIGHTS) // 2]
-        beam = self.beam or (SEQUENCE_BEAM if scale == NETWORK_SCALES[MMI] else FRAME_BEAM)
+        usual = SEQUENCE_BEAM if scale == NETWORK_SCALES[MMI] else FRAME_BEAM
+        beam = self.beam or usual * max(LOW_WEIGHT * NETWORK_SCALES[CE] / scale / weight, 1)
         penalty = float(self.penalty or 0)
         return Rules(1 / weight, penalty, float(beam), self.max_active, FORK_BEAM * forks, False)
 

@@ -49,6 +49,11 @@ def test_it_recognises_with_times_in_real_seconds(sequences, data, tmp_path):
     assert 0.8 < np.median(shares) < 1 and max(shares) < 1.05
 
 
+def test_the_lowest_weight_that_tuning_may_pick_keeps_its_paths(sequences, data, tmp_path):
+    keys = sequences, data, tmp_path / "hyp", "lm_weight=0.188", "penalty=4"
+    assert word_errors(*keys) <= word_errors(*keys, "beam=100") + 0.01
+
+
 def test_the_tree_gives_the_states_that_were_trained(sequences):
     hmm, biphones = Hmm.load(sequences / "hmm.json"), Model.load(sequences).biphones
     assert hmm.columns == biphones.states
