@@ -9,6 +9,7 @@ from torch import Tensor
 
 from senone.errors import require_choice
 from senone.models.acoustic import AcousticModel
+from senone.models.architecture import BUILT_IN
 from senone.models.batches import end_to_end, in_chunks
 from senone.models.device import choose_device, narrow_matrices, product_dtype, products_in
 from senone.models.frames import Frames
@@ -50,7 +51,8 @@ class Scorer:
         shape = self.model.architecture
         frames = Frames(window, self.model.inputs, self.device, self.dtype)
         size = max(BATCH_ROWS[self.device.type] * shape.stride // shape.chunk, 1)
-        local = shape.chunk > 1 and getattr(self.module.network, "local", False)
+        # A user's class may have the name for something else, or inherit it and be otherwise.
+        local = shape.target in BUILT_IN and getattr(self.module.network, "local", False)
         cut = end_to_end if local else in_chunks
         for places, real in cut(window, frames, shape, size, stride or shape.stride):
             self.heartbeat()

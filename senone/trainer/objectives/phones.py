@@ -51,7 +51,7 @@ class Labelling:
         lowest = np.full(len(names), np.inf)
         np.minimum.at(lowest, units, states)
         firsts = np.isfinite(states) & (states == lowest[units])
-        return cls(np.tile(units, (_phones_of(names).max() + 1, 1)), firsts)
+        return cls(np.broadcast_to(units, (len(names), len(units))), firsts)
 
     @classmethod
     def of_states(cls, biphones: Biphones) -> "Labelling":
