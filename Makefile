@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= python$(file <.python-version)
 # `make TARGET PY=python3` uses an environment that is ready, and installs nothing.
 PY := .venv/bin/python
 DATA := $(or $(SENONE_TEST_DATA),../shared/data)
@@ -7,7 +7,8 @@ installed = $(if $(filter .venv/%,$(PY)),.venv/$(1).installed)
 
 # `make install CUDA=cu126` takes another build of torch. Default: the one for this machine's GPUs.
 CUDA ?= $(shell $(PYTHON) -I senone/models/builds.py)
-TORCH := $(shell grep '^torch==' constraints.txt)
+# Builds for CUDA 12 have ended.
+TORCH = $(if $(filter cu12%,$(CUDA)),torch==2.13.0,$(shell grep '^torch==' constraints.txt))
 
 .PHONY: install demo quick test lint floors soak gpu-check
 
@@ -48,8 +49,9 @@ gpu-check: $(call installed,dev)
 	rm -rf gpu-check
 	$(PY) -m tests.gpu_check gpu-check $(DATA)
 
-.venv/%.installed: pyproject.toml constraints.txt
-	test -x $(PY) || $(PYTHON) -m venv .venv
+.venv/%.installed: pyproject.toml constraints.txt .python-version
+	test "$$($(PY) -V 2>&1)" = "$$($(PYTHON) -V)" || $(PYTHON) -m venv --clear .venv
 	$(take_torch)
-	$(PY) -m pip install -q -c constraints.txt -e '.$(if $(filter base,$*),,[$*])'
+	grep -v '^torch==' constraints.txt >.venv/constraints.txt
+	$(PY) -m pip install -q -c .venv/constraints.txt $(TORCH) -e '.$(if $(filter base,$*),,[$*])'
 	touch $@

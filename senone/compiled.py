@@ -6,17 +6,16 @@ import tempfile
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numba
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
-Function = TypeVar("Function", bound=Callable[..., Any])
 OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy"}
 
 
-def _njit(function: Function, **options: Any) -> Function:
+def _njit[Function: Callable[..., Any]](function: Function, **options: Any) -> Function:
     """Numba caches beside the source, or else in the home folder. Both may be read-only."""
     with suppress(RuntimeError):
         return cast(Function, numba.njit(cache=True, **OPTIONS, **options)(function))
@@ -30,11 +29,11 @@ def _njit(function: Function, **options: Any) -> Function:
     return cast(Function, numba.njit(cache=private, **OPTIONS, **options)(function))
 
 
-def compiled(function: Function) -> Function:
+def compiled[Function: Callable[..., Any]](function: Function) -> Function:
     """Compiled on its first call, and cached on disk. It lets a worker's other threads run."""
     return _njit(function)
 
 
-def kernel(function: Function) -> Function:
+def kernel[Function: Callable[..., Any]](function: Function) -> Function:
     """For one that makes no array. Without reference counts, passing arrays on costs nothing."""
     return _njit(function, _nrt=False, forceinline=True)

@@ -2,21 +2,19 @@
 
 from dataclasses import is_dataclass
 from pathlib import Path
-from typing import Any, TypeVar, get_type_hints
+from typing import Any, get_type_hints
 
 from senone.errors import require
 
-Stored = TypeVar("Stored")
 
-
-def from_dict(kind: type[Stored], values: dict[str, Any]) -> Stored:
+def from_dict[Stored](kind: type[Stored], values: dict[str, Any]) -> Stored:
     """The inverse of `dataclasses.asdict`."""
     types: dict[str, Any] = get_type_hints(kind)
     nested = {k: from_dict(types[k], v) for k, v in values.items() if is_dataclass(types.get(k))}
     return kind(**values | nested)
 
 
-def narrowed(kind: type[Stored], wider: object, **changes: Any) -> Stored:
+def narrowed[Stored](kind: type[Stored], wider: object, **changes: Any) -> Stored:
     """A dataclass with the fields that it shares with `wider`."""
     shared = get_type_hints(kind).keys() & vars(wider)
     return kind(**{name: getattr(wider, name) for name in shared} | changes)

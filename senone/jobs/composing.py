@@ -3,6 +3,7 @@
 import os
 import re
 import sys
+from argparse import ArgumentParser
 from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
@@ -126,6 +127,8 @@ def launch(name: str, title: str, command: ModuleType, arguments: list[str]) -> 
             raise _Failure(str(error).partition("\n    full_key")[0]) from error
 
     os.environ["HYDRA_FULL_ERROR"] = "1"  # so that errors reach us rather than the terminal
+    # One of Hydra 1.3's help texts is no string, which argparse refuses since Python 3.14.
+    ArgumentParser._check_help = lambda *_: None  # type: ignore[attr-defined]
     with scratch() if sweep else nullcontext(os.devnull) as sweep_folder:
         _register(name, title, command, str(sweep_folder), any(map(INIT.match, overrides)))
         sys.argv = [f"senone {name}", *flags, *overrides]

@@ -5,7 +5,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 from senone.cores import usable_cores, usable_threads
 from senone.jobs.cluster.config import ClusterConfig
@@ -17,12 +17,11 @@ from senone.shards.labels.reading import LabelSet
 from senone.shards.sources.corpus import Corpus
 from senone.shards.writer import ShardTask
 from senone.trainer.config import TrainingConfig
-from senone.trainer.hosts import BasicHost, Here, Result
+from senone.trainer.hosts import BasicHost, Here
 
 if TYPE_CHECKING:
     from senone.jobs.cluster.pool import Pool
 
-Item = TypeVar("Item")
 LOCAL_WORKERS = 8  # the most that a CPU gets by default
 
 
@@ -57,7 +56,7 @@ class ClusterServices(ExitStack):
         take_cores(self.cluster.threads or usable_threads())
         return Here(bool(self.cluster.gpus))
 
-    def map(
+    def map[Item, Result](
         self, function: Callable[[BasicHost, Item], Result], items: Sequence[Item]
     ) -> Iterator[Result]:
         if self.alone:

@@ -3,7 +3,7 @@
 import subprocess
 from contextlib import suppress
 
-USUAL = "cu130"  # PyPI's. CUDA 13 dropped the cards before Turing, and needs driver 580.
+USUAL = "cu132"  # PyPI's. CUDA 13 dropped the cards before Turing, and needs driver 580.
 
 
 def needed_build() -> str | None:

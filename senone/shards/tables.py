@@ -10,11 +10,10 @@ from contextlib import contextmanager
 from functools import cache
 from io import BufferedReader, TextIOWrapper
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from senone.errors import SenoneError, require
 
-Value = TypeVar("Value")
 ITEM = re.compile(r"""\s*(?:(["'])(.*?)\1|((?:(?:ark|scp)[a-z,]*:)?[^,]*?))\s*(?:,|$)""")
 
 
@@ -67,7 +66,7 @@ def speller(keys: Iterable[str]) -> Callable[[str], str]:
     return lambda key: spellings.get(composed(key), key)
 
 
-def keyed_like(keys: Iterable[str], table: Mapping[str, Value]) -> dict[str, Value]:
+def keyed_like[Value](keys: Iterable[str], table: Mapping[str, Value]) -> dict[str, Value]:
     if all(map(str.isascii, table)):
         return dict(table)
     spelled = speller(keys)

@@ -129,7 +129,7 @@ class _Shard:
         self.checksums.append((checksum(features), 0 if labels is None else checksum(labels)))
         self.sums.append(moments(features, flaws))
         self.changes += changes(features, flaws)
-        self.flaws.append((zeros, wild))
+        self.flaws.append((int(zeros), int(wild)))
         if self.offsets[-1] - self.written >= BUFFER_FRAMES:
             self._flush()
 

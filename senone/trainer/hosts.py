@@ -5,10 +5,8 @@ from concurrent.futures import Future, wait
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 LOOK_SECONDS = 0.05
 
 
@@ -42,13 +40,15 @@ class Here:
     def busy(self) -> AbstractContextManager[None]:
         return nullcontext()
 
-    def map(
+    def map[Item, Result](
         self, function: Callable[[BasicHost, Item], Result], items: Sequence[Item]
     ) -> Iterator[Result]:
         return (function(self, item) for item in items)
 
 
-def cached(host: BasicHost, name: str, source: object, make: Callable[[], Result]) -> Result:
+def cached[Result](
+    host: BasicHost, name: str, source: object, make: Callable[[], Result]
+) -> Result:
     """What `make` gave, for as long as tasks ask for it with an equal `source`."""
     if name not in host.cache or host.cache[name][0] != source:
         host.cache.pop(name, None)  # first, so that there are never two in memory
@@ -75,7 +75,7 @@ class Host(BasicHost, Protocol):
         """Where this worker should read these shards."""
 
 
-def outcome(host: Host, future: Future[Result]) -> Result:
+def outcome[Result](host: Host, future: Future[Result]) -> Result:
     """Waits for another thread, for as long as the task is wanted."""
     while not wait([future], LOOK_SECONDS).done:
         host.pause(0)
@@ -89,7 +89,7 @@ class Workers(Protocol):
     def keep(self, most: int) -> bool:
         """In place of `gather`, if that would change nothing and time is not short."""
 
-    def run(
+    def run[Result](
         self,
         tasks: Sequence[Callable[[Host], Result]],
         listen: Callable[[list[Any]], None] | None = None,

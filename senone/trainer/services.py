@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Protocol, TypeVar
+from typing import Protocol
 
 import numpy as np
 
@@ -15,15 +15,13 @@ from senone.trainer.config import MethodConfig, TrainingConfig
 from senone.trainer.hosts import BasicHost
 from senone.trainer.run.folder import RunFolder
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 PART_FRAMES = 16_384, 131_072  # least and most
 WANTED_PARTS = 64
 REPLICA_FRAMES = 80_000  # the least that is worth a replica of its own
 
 
 class Mapper(Protocol):
-    def map(
+    def map[Item, Result](
         self, function: Callable[[BasicHost, Item], Result], items: Sequence[Item]
     ) -> Iterator[Result]:
         """In order. `function` must be safe to repeat."""

@@ -110,7 +110,7 @@ def test_a_number_in_cuda_visible_devices_is_cudas_own(tmp_path):
         ("7.0, 580.65", "cu126"),
         ("9.0, 550.54", "cu126"),
         ("10.0, 575.1", "cu129"),
-        ("7.5, 580.1", "cu130"),
+        ("7.5, 580.1", "cu132"),
     ],
 )
 def test_the_build_of_torch_is_named_and_installed(tmp_path, request, card, build):
@@ -123,7 +123,8 @@ def test_the_build_of_torch_is_named_and_installed(tmp_path, request, card, buil
     plan = subprocess.check_output(
         ["make", "-nB", "install"], cwd=request.config.rootpath, text=True
     )
-    assert (f"/whl/{build}" in plan) == (build != "cu130")
+    assert (f"/whl/{build}" in plan) == (build != "cu132")
+    assert ("torch==2.13.0" in plan) == build.startswith("cu12")
 
 
 def test_a_card_that_only_emulates_bfloat16_gets_float32():

@@ -11,7 +11,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import dask
 from distributed import Client, Future, SpecCluster
@@ -27,11 +27,10 @@ from senone.jobs.cluster.launchers.launcher import SchedulerError, python_module
 from senone.jobs.cluster.shift import SHIFT, OutOfTimeError
 from senone.jobs.cluster.worker.host import DASK_FOLDER, execute, portable
 from senone.locks import TakenOverError
-from senone.trainer.hosts import Host, Result, WorkerLostError
+from senone.trainer.hosts import Host, WorkerLostError
 from senone.trainer.worker.assignment import DivergedError
 
 log = logging.getLogger(__name__)
-Item = TypeVar("Item")
 TICK_SECONDS = 0.002, 0.05  # between looks at the tasks: at first, and at most
 WALLTIME_MARGIN = 1.5  # a job goes on if it has this many times the longest stretch left
 MAP_ITEMS = 8  # for each worker at a time
@@ -154,7 +153,7 @@ class Pool:
         if time.monotonic() + seconds > self.deadline:
             raise OutOfTimeError
 
-    def run(
+    def run[Result](
         self,
         tasks: Sequence[Callable[[Host], Result]],
         listen: Callable[[list[Any]], None] | None = None,
@@ -246,7 +245,7 @@ class Pool:
                 fleet.lose(job, f"failed in its task: {str(error).rstrip('.')}")
         raise WorkerLostError("A worker failed.")
 
-    def map(
+    def map[Item, Result](
         self, function: Callable[[Host, Item], Result], items: Sequence[Item]
     ) -> Iterator[Result]:
         """In order, a few items a worker at a time. `function` must be safe to repeat."""
@@ -261,7 +260,7 @@ class Pool:
             yield from (shares[n % count][n // count] for n in range(len(now)))
 
 
-def _each(
+def _each[Item, Result](
     function: Callable[[Host, Item], Result], items: Sequence[Item], host: Host
 ) -> list[Result]:
     results = []

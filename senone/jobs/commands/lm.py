@@ -4,7 +4,6 @@ import json
 from dataclasses import dataclass
 from pathlib import Path
 
-from senone.jobs.extras import require_extra
 from senone.language.config import LanguageConfig
 from senone.language.tokens import read_sentences
 from senone.schemas import narrowed
@@ -18,8 +17,6 @@ class Config(LanguageConfig):
 
 
 def main(config: Config) -> None:
-    if config.word2vec:
-        require_extra("word2vec", "gensim")
     text, dev = read_sentences(Path(config.text)), read_sentences(Path(config.dev))
     from senone.language.models import LanguageRun  # torch takes seconds to import
     from senone.models.device import take_cores

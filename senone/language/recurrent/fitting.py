@@ -16,7 +16,8 @@ from senone.language.config import RecurrentConfig
 from senone.language.recurrent.lstm import Recurrent, Shape
 from senone.language.recurrent.reading import Reading, common_phrases
 from senone.language.recurrent.whitening import Whitened
-from senone.language.tokens import START_ID, sentence_edges
+from senone.language.recurrent.word2vec import word_vectors
+from senone.language.tokens import START_ID
 from senone.models.device import product_dtype
 from senone.tensors import load_tensors, save_tensors
 
@@ -66,7 +67,9 @@ class Fitting:
         self.model = model = Recurrent(self.shape)
         model.softmax.start_from(torch.from_numpy(np.bincount(text, minlength=words)))
         if config.word2vec:
-            _start_from_word2vec(model, text, config.seed)
+            weight = model.softmax.vectors.data
+            known, vectors = word_vectors(text, words, weight.shape[1], config.seed)
+            weight[known] = torch.from_numpy(vectors) * weight.norm(dim=1).mean()
         model.to(device)
         self.reading = Reading(text, self.phrases, device)
         self.epochs = config.epochs or usual_epochs(len(text), words)
@@ -157,15 +160,3 @@ class Fitting:
             optimizer.load_state_dict(state)
         self.model.load_state_dict({name: torch.from_numpy(v) for name, v in arrays.items()})
         return list(metadata["metrics"])
-
-
-def _start_from_word2vec(model: Recurrent, text: Array, seed: int) -> None:
-    from gensim.models import Word2Vec
-
-    weight = model.softmax.vectors.data
-    sentences = [[START_ID, *s.tolist()] for s in np.split(text, sentence_edges(text)[1:-1])]
-    trained = Word2Vec(
-        sentences, vector_size=weight.shape[1], window=2, min_count=1, workers=1, seed=seed
-    ).wv
-    vectors = torch.nn.functional.normalize(torch.from_numpy(trained.vectors))
-    weight[trained.index_to_key] = vectors * weight.norm(dim=1).mean()

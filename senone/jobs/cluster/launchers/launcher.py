@@ -11,13 +11,12 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import Literal
 
 from senone.errors import SenoneError
 from senone.jobs.cluster.config import ClusterConfig
 
 log = logging.getLogger(__name__)
-Answer = TypeVar("Answer")
 TAIL_BYTES, TAIL_LINES = 4096, 12
 NODE_LINE = re.compile(rb"^Node: ([\w.-]+)$", re.MULTILINE)  # a batch script prints it first
 TRIES = 8
@@ -84,7 +83,7 @@ class Launcher(ABC):
     def back_off(self, failures: int) -> float:
         return self.config.poll_seconds * min(2.0 ** (min(failures, 10) - 7), 4)
 
-    def insist(self, errand: Callable[[], Answer]) -> Answer:
+    def insist[Answer](self, errand: Callable[[], Answer]) -> Answer:
         for failures in range(1, TRIES):
             try:
                 return errand()

@@ -17,7 +17,7 @@ from senone.errors import SenoneError
 from senone.jobs.cluster.config import ClusterConfig
 from senone.jobs.cluster.failures import TaskError
 from senone.jobs.cluster.worker.scratch import Copy
-from senone.trainer.hosts import Host, Result, WorkerLostError
+from senone.trainer.hosts import Host, WorkerLostError
 from senone.trainer.worker.assignment import DivergedError
 
 DASK_FOLDER = ".dask"  # in the logs
@@ -117,7 +117,7 @@ def portable(error: BaseException) -> Exception:
     return TaskError(f"{type(error).__name__} on a worker: {error}")
 
 
-def execute(task: Callable[[Host], Result], call: int) -> None:
+def execute[Result](task: Callable[[Host], Result], call: int) -> None:
     """The outcome goes to the board. Dask would fetch several at once, and wait for the frozen."""
     host: DaskHost = get_worker().senone  # type: ignore[attr-defined]
     host.begin(call)
@@ -125,7 +125,7 @@ def execute(task: Callable[[Host], Result], call: int) -> None:
         host.finish(_outcome(task, host))
 
 
-def _outcome(task: Callable[[Host], Result], host: DaskHost) -> Result | Exception:
+def _outcome[Result](task: Callable[[Host], Result], host: DaskHost) -> Result | Exception:
     try:
         return task(host)
     except (WorkerLostError, DivergedError) as error:
