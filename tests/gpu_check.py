@@ -71,13 +71,13 @@ class Check:
         return said and float(said)
 
     def word_errors(self):
-        audio, run, hyp = self.data / "an4/audio", self.out / "built", self.out / "test.hyp"
-        keys = f"data={audio}/train", f"dev={audio}/dev", f"lexicon={audio}/lexicon.dic"
+        an4, run, hyp = self.data / "an4/kaldi", self.out / "built", self.out / "test.hyp"
+        keys = f"data={an4}/train", f"dev={an4}/dev", f"lexicon={an4.parent}/audio/lexicon.dic"
         quick = () if GPU else ("rounds=0", "epochs=1", *TINY)
         self.run("build", *SENONE, "build", *keys, f"run={run}", *quick)
-        keys = f"run={run}", f"data={audio}/test", f"lm={self.data}/an4/kaldi/lm.arpa"
+        keys = f"run={run}", f"data={an4}/test", f"lm={an4}/lm.arpa"
         self.run("decode", *SENONE, "decode", *keys, f"out={hyp}")
-        said = self.run("score", *SENONE, "score", f"ref={audio}/test/text", f"hyp={hyp}")
+        said = self.run("score", *SENONE, "score", f"ref={an4}/test/text", f"hyp={hyp}")
         return said and json.loads(said)["wer"]
 
     def tests(self, name):

@@ -1,14 +1,17 @@
 """The device to compute on, and the precision that suits it."""
 
 import ctypes
+import logging
 import socket
-from importlib.util import find_spec
+from functools import cache
+from importlib import import_module
 
 import torch
 
 from senone.errors import SenoneError
 from senone.models.builds import needed_build
 
+log = logging.getLogger(__name__)
 M_TRIM_THRESHOLD, M_MMAP_MAX, M_ARENA_MAX = -1, -4, -8
 
 
@@ -55,9 +58,19 @@ def product_dtype(precision: str, device: torch.device) -> torch.dtype:
     return torch.bfloat16 if native else torch.float32
 
 
+@cache
 def has_triton(device: torch.device) -> bool:
-    """Without it, torch.compile would trace a whole step before it fails."""
-    return bool(find_spec("triton")) and torch.cuda.get_device_capability(device) >= (7, 0)
+    """Whether it can build for this device, which takes a C compiler and Python's headers."""
+    if device.type != "cuda":
+        return False
+    try:
+        import_module("triton.runtime").driver.active.get_current_target()
+        if torch.cuda.get_device_capability(device) < (7, 0):
+            raise RuntimeError("the card is too old for it")
+    except Exception as error:  # a compiler's, of any kind
+        log.warning("The GPU is slower without Triton, which does not work here: %s", error)
+        return False
+    return True
 
 
 def describe(device: torch.device) -> str:

@@ -45,26 +45,30 @@ class Scorer:
         return cls(model, module, dtype)
 
     def _batches(
-        self, window: Window, compute: Callable[[Tensor], Tensor], stride: int | None = None
+        self, window: Window, compute: Callable[[Tensor], Tensor], narrow: bool = False
     ) -> Iterator[Tensor]:
-        """The rows for the wanted frames. `compute` gives one for every `stride` of a chunk."""
+        """The rows for the wanted frames. Those that may be `narrow` keep `compute`'s type."""
         shape = self.model.architecture
         frames = Frames(window, self.model.inputs, self.device, self.dtype)
         size = max(BATCH_ROWS[self.device.type] * shape.stride // shape.chunk, 1)
         # A user's class may have the name for something else, or inherit it and be otherwise.
         local = shape.target in BUILT_IN and getattr(self.module.network, "local", False)
         cut = end_to_end if local else in_chunks
-        for places, real in cut(window, frames, shape, size, stride or shape.stride):
+        for places, real in cut(window, frames, shape, size, shape.stride):
             self.heartbeat()
             inputs = frames.at(places)
             with torch.no_grad(), products_in(self.dtype, self.device):
                 rows = compute(inputs).flatten(0, 1)
             if not real.all():
                 rows = rows.index_select(0, upload(real.nonzero()[0], self.device))
-            yield rows.float()
+            yield rows if narrow else rows.float()
+
+    def logits(self, window: Window) -> Iterator[Tensor]:
+        """In batches that take no notice of utterances, as are the outputs below."""
+        network, head = self.module.network, self.module.head
+        return self._batches(window, lambda x: head.classifier(head.hidden(network(x))), True)
 
     def log_posteriors(self, window: Window) -> Iterator[Tensor]:
-        """In batches that take no notice of utterances, as are the outputs below."""
         module = self.module
         return self._batches(window, lambda x: module.head.log_posteriors(module.network(x)))
 

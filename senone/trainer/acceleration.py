@@ -18,6 +18,7 @@ TOLERANCE = 0.02  # relative, on each tensor's change
 ROUNDINGS = 3.0  # more for compiled code: so many times what the frames' last bit changes
 # Kernels that were chosen by timing them would make the weights depend on the timing.
 INDUCTOR = {"fallback_random": True, "deterministic": True}
+MOST_KINDS = 64  # of layers, whose updates are compiled one by one
 WHY_CHARACTERS = 400
 RECURRING = Covariances.OBSERVE, Covariances.KEEP
 
@@ -70,11 +71,11 @@ class Trial:
             raise RuntimeError("it differs from the eager step")
 
 
-def accelerate(step: Step, minibatch: Minibatch) -> None:
+def accelerate(step: Step, minibatch: Minibatch, compiled: bool = True) -> None:
     """`minibatch` is the step's to keep. Weights and optimiser are left as they were."""
     torch.backends.cudnn.deterministic = True
     with Trial(step, minibatch) as trial:
-        if has_triton(minibatch.frames.device):
+        if compiled and has_triton(minibatch.frames.device):
             compile_step(trial, options=INDUCTOR)
         record_step(trial)
         if not torch.equal(*(trial.change(Covariances.OBSERVE) for _ in range(2))):
@@ -91,17 +92,18 @@ def compile_step(trial: Trial, **how: Any) -> None:
     slack = ROUNDINGS * trial.rounding(eager)
     try:
         torch.compiler.reset()  # of an earlier training in this process
+        torch._dynamo.config.recompile_limit = MOST_KINDS
         step.objective.exempt(torch.compiler.disable)
     except Exception as error:
         return _warn("is not compiled", error)
-    for name, function in step.parts.items():
-        try:
-            step.parts[name] = torch.compile(function, dynamic=False, **how)
-            trial.require_like(trial.change(Covariances.KEEP), eager, slack)
-            trial.change(Covariances.START)  # whatever else it needs is compiled now
-        except Exception as error:  # a compiler's, of any kind
-            step.parts[name] = function
-            _warn(f"has its {name} uncompiled", error)
+    for parts in (step.parts, step.objective.parts):
+        for name, function in parts.items():
+            try:
+                parts[name] = torch.compile(function, dynamic=False, **how)
+                trial.require_like(trial.change(Covariances.KEEP), eager, slack)
+            except Exception as error:  # a compiler's, of any kind
+                parts[name] = function
+                _warn(f"has its {name} uncompiled", error)
 
 
 def record_step(trial: Trial) -> None:

@@ -100,6 +100,7 @@ class MethodConfig:
     warp: float | None = None  # deviation, in bins, of a random stretch of each training frame
     masking: bool | None = None  # of a band of each training frame, with a change of tempo
     precision: str = "auto"
+    compile: bool | None = None  # a GPU's step; default: where the run is long enough to gain
     chunk: int | None = None  # frames that one example labels
     model: dict[str, Any] = field(default_factory=dict)  # `_target_`, and its class's keys
     objective: ObjectiveConfig = field(default_factory=ObjectiveConfig)

@@ -3,11 +3,10 @@
 Its shapes never change and it never waits for the device, so a GPU can replay it.
 """
 
-from collections.abc import Callable
 from contextlib import nullcontext
 from enum import Enum, auto
+from functools import partial
 from itertools import chain
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -16,8 +15,8 @@ from senone.models.device import products_in
 from senone.trainer.examples.augmentation import Augmentation
 from senone.trainer.examples.chunks import Minibatch
 from senone.trainer.float8 import Float8
-from senone.trainer.objectives.objective import SUMS, Objective
-from senone.trainer.optimizers.sgd import Gradients, Sgd
+from senone.trainer.objectives.objective import SUMS, Objective, Parts
+from senone.trainer.optimizers.sgd import Layer, Sgd
 from senone.trainer.weights import Weights
 
 
@@ -43,10 +42,12 @@ class Step:
         self.objective, self.optimizer = objective, optimizer
         self.device, self.dtype, self.float8 = weights.flat.device, dtype, float8
         own = {id(weights.views[name]): p for name, p in weights.parameters.items()}
-        self.trained = [[own[id(view)] for view in g["params"]] for g in optimizer.param_groups]
+        self.trained = [[own[id(view)] for view in g["params"]] for g in optimizer.layers]
+        narrow = {id(view): copy for copy, view in weights.copies}
+        self.copies = [[narrow.get(id(view)) for view in g["params"]] for g in optimizer.layers]
         self.sums = torch.zeros(SUMS, device=self.device, dtype=torch.float64)  # until cleared
         # `acceleration` compiles the parts, and fills in the rest.
-        self.parts: dict[str, Callable[..., Any]] = {"loss": self.loss, "update": self.update}
+        self.parts: Parts = {"loss": self.loss, "update": self.update}
         self.graphs: dict[Covariances, torch.cuda.CUDAGraph] = {}
         self.recorded: Minibatch | None = None  # what the graphs read
 
@@ -77,9 +78,11 @@ class Step:
             rows = module.network(frames)
             return self.objective.loss(module.head, rows, minibatch.targets, minibatch.mask)
 
-    def update(self, gradients: Gradients) -> None:
-        self.optimizer.step(gradients)
-        self.weights.cast()
+    def update(self, layer: Layer, gradients: list[Tensor], copies: list[Tensor | None]) -> None:
+        self.optimizer.update(layer, gradients)
+        for copy, view in zip(copies, layer["params"], strict=True):
+            if copy is not None:
+                copy.copy_(view)
 
     def run(self, minibatch: Minibatch, covariances: Covariances) -> None:
         loss, sums = self.parts["loss"](minibatch)
@@ -89,7 +92,8 @@ class Step:
         if covariances is not Covariances.KEEP:
             self.optimizer.observe(gradients, afresh=covariances is Covariances.START)
             self.optimizer.constrain()
-        self.parts["update"](gradients)
+        layers = zip(self.optimizer.layers, gradients, self.copies, strict=True)
+        self.optimizer.streams.run(partial(self.parts["update"], *layer) for layer in layers)
 
 
 def copy_all(targets: list[Tensor], sources: list[Tensor]) -> None:

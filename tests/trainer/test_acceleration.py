@@ -18,13 +18,14 @@ pytestmark = pytest.mark.xdist_group("compiler")
 
 def compiled(step, minibatch, **how):
     """Which of its parts are, having checked that it trains as before and was left untouched."""
-    before, eager = step.weights.collect().clone(), dict(step.parts)
+    before, eager = step.weights.collect().clone(), step.parts | step.objective.parts
     with Trial(step, minibatch) as trial:
         change = trial.change(Covariances.OBSERVE)
         compile_step(trial, **how)
         error = distance(trial.change(Covariances.OBSERVE), change)
     assert torch.equal(step.weights.collect(), before) and not step.sums.any()
-    return [name for name in eager if step.parts[name] is not eager[name]], error
+    parts = step.parts | step.objective.parts
+    return [name for name in eager if parts[name] is not eager[name]], error
 
 
 def counting(graphs):
@@ -39,14 +40,17 @@ def counting(graphs):
 @pytest.mark.parametrize(
     "name, model, objective, count",
     [
-        ("adamw", {"_target_": "conformer", "layers": 1}, "ce", 2),
-        ("natural", TDNNF | {"layers": 1}, "mmi", 5),  # the loss breaks only around the passes
+        ("adamw", {"_target_": "conformer", "layers": 2}, "ce", 9),
+        ("natural", TDNNF | {"layers": 3}, "mmi", 19),  # the loss breaks around the passes
     ],
 )
-def test_loss_and_update_each_trace_as_one_graph(phones, name, model, objective, count):
+def test_each_part_traces_as_one_graph_which_alike_layers_share(
+    phones, name, model, objective, count
+):
     step, minibatch, _ = make_step(phones, "cpu", torch.float32, model, objective, 0.7, name=name)
     parts, error = compiled(step, minibatch, backend=counting(graphs := []))
-    assert parts == ["loss", "update"] and error < 0.01 and len(graphs) <= count
+    assert parts == ["loss", "update", *step.objective.parts]
+    assert error < 0.01 and len(graphs) <= count
 
 
 @pytest.mark.slow

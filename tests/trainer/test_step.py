@@ -13,6 +13,7 @@ from senone.trainer.objectives.draws import draw
 from senone.trainer.optimizers.preconditioner import Preconditioner, together
 from senone.trainer.optimizers.sgd import Sgd
 from senone.trainer.step import Covariances
+from senone.trainer.streams import Streams
 from tests.trainer import oracle
 from tests.trainer.steps import FRAMES, REAL, make_step
 
@@ -54,7 +55,8 @@ def test_the_step_agrees_with_the_oracle(phones, device, name, model, cap, dtype
     kept = [torch.dropout(ones, keys["dropout"], True)[:REAL, 0].cpu() for _ in range(2)]
     covariances = None
     if name == "natural":
-        covariances = [[tracked(side) for side in sides] for sides in step.optimizer.sides]
+        layers_sides = (layer["sides"] for layer in step.optimizer.layers)
+        covariances = [[tracked(side) for side in sides] for sides in layers_sides]
         covariances[-1].append(torch.tensor(start.priors).double().diag())
     step.sums.zero_()
     step(minibatch, 0.01, 2, Covariances.KEEP)
@@ -92,6 +94,10 @@ def test_a_factor_becomes_semi_orthogonal_and_keeps_its_size():
     assert 0.9 < matrix.norm() / size < 1.2
 
 
+def alone(work):
+    together([work], Streams(CPU))
+
+
 def seen(rows):
     return rows, rows.square().sum()
 
@@ -100,11 +106,9 @@ def test_the_preconditioner_finds_the_covariance():
     torch.manual_seed(0)
     mixing = torch.linalg.qr(torch.randn(50, 50)).Q * torch.tensor([30, 20, 9, 5] + [1.0] * 46)
     side = Preconditioner(50, 6, CPU, torch.float32)
-    together(
-        [side.start(*seen(torch.zeros(2000, 50)))]
-    )  # as under an output layer that starts at zero
+    alone(side.start(*seen(torch.zeros(2000, 50))))  # as under an output layer that starts at zero
     for _ in range(10):
-        together([side.observe(*seen(torch.randn(2000, 50) @ mixing.T))])
+        alone(side.observe(*seen(torch.randn(2000, 50) @ mixing.T)))
     exact = oracle.preconditioner((mixing @ mixing.T).double())
     assert distance(side.gain * side.apply(torch.eye(50)), exact) < 0.02
 
@@ -112,8 +116,8 @@ def test_the_preconditioner_finds_the_covariance():
 @pytest.mark.parametrize("rows", [torch.zeros(8, 20), torch.ones(8, 20), 1e6 * torch.eye(20)[:1]])
 def test_the_preconditioner_survives_rows_that_span_little(rows):
     side = Preconditioner(20, 10, CPU, torch.float32)
-    together([side.start(*seen(rows))])
-    together([side.observe(*seen(rows))])
+    alone(side.start(*seen(rows)))
+    alone(side.observe(*seen(rows)))
     assert (side.gain * side.apply(rows)).norm().item() == pytest.approx(
         rows.norm().item(), rel=0.01
     )

@@ -1,5 +1,6 @@
 """What `bench speed` times: each part of Senone, and each peer, as a call that gives a rate."""
 
+import logging
 import os
 import shutil
 import time
@@ -40,6 +41,7 @@ from senone.trainer.planning.settings import WARP_BINS, Workload, derive_setting
 from senone.trainer.run.creating import first_model
 from senone.trainer.validation import fits
 
+log = logging.getLogger(__name__)
 Measure = Callable[[], float]
 LOADED_FRAMES = 2**20  # a window
 SAMPLE_FRAMES = 20_000  # the dev set, on which the peer's speed is first estimated
@@ -85,6 +87,7 @@ class Bench:
             epochs=2,
             warp=WARP_BINS,  # as on real speech
             precision=config.precision,
+            compile=True,  # as on so much speech
             model=config.model,
             objective=config.objective,
         )
@@ -178,7 +181,9 @@ class Bench:
             merge=self.merge if workers > 1 else MergeConfig(),
             cluster=replace(self.cluster, workers=workers),
         )
-        return float(train(config).progress.metrics[-1]["frames_per_second"])
+        line = train(config).progress.metrics[-1]
+        log.info("; ".join(f"{k} {v:.2f}" for k, v in line.items() if k.endswith("seconds")))
+        return float(line["frames_per_second"])
 
     def _scored(self) -> tuple[Selection, list[range]]:
         data = Selection.of(self.model.inputs.shards(self.work / "train"))
@@ -195,7 +200,7 @@ class Bench:
         scorer = Scorer.of(self.model, self.gpu, default_precision(self.model))
         data, parts = self._scored()
         objective = make_objective(ObjectiveConfig(), self.model, data.shards, self.device)
-        return self._timed(lambda some: list(fits(scorer, objective, data, some)), parts)
+        return self._timed(partial(fits, scorer, objective, data), parts)
 
     def _forward(self) -> float:
         data, parts = self._scored()

@@ -1,5 +1,7 @@
 """A multi-layer perceptron over spliced frames."""
 
+from contextlib import nullcontext
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -21,7 +23,9 @@ class Hidden(Affine):
     def forward(self, input: Tensor) -> Tensor:
         rows = ACTIVATIONS[self.activation][0](super().forward(input))
         if self.norm:
-            rows = functional.layer_norm(rows, [self.out_features], eps=NORM_EPSILON)
+            # It sums in float32 by itself. On a GPU, autocast would add two casts.
+            with torch.autocast("cuda", enabled=False) if rows.is_cuda else nullcontext():
+                rows = functional.layer_norm(rows, [self.out_features], eps=NORM_EPSILON)
         return functional.dropout(rows, self.dropout, self.training)
 
 

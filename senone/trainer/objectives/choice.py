@@ -2,6 +2,7 @@
 
 import torch
 
+from senone.models.device import has_triton
 from senone.models.model import Model
 from senone.shards.reader import Shards
 from senone.trainer.config import ObjectiveConfig
@@ -14,6 +15,7 @@ from senone.trainer.objectives.phones import labelling_for
 def make_objective(
     config: ObjectiveConfig, model: Model, shards: Shards, device: torch.device, samples: int = 0
 ) -> Objective:
+    samples *= device.type == "cpu" or has_triton(device)
     if model.biphones is None:
         return CrossEntropy(device, samples)
     labelling, like = labelling_for(model.biphones, shards), torch.empty(0, device=device)

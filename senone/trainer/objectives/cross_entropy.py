@@ -1,26 +1,28 @@
 """Each frame's label under a softmax, with a gradient over all states or a sample of them."""
 
+from types import ModuleType
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from senone.models.heads import Head, OutputLayer
 from senone.models.layers import affine
+from senone.models.transfers import upload
 from senone.shards.reader import Window
 from senone.trainer.objectives.objective import Objective
 
-STATES_PER_SAMPLE = 32  # with fewer states than this a sample, the exact gradient is as quick
+STATES_PER_SAMPLE = {"cpu": 32, "cuda": 128}  # with fewer, the exact gradient is as quick
 
 
 class CrossEntropy(Objective):
     def __init__(self, device: torch.device, samples: int) -> None:
-        self.device, self.samples = device, samples
+        super().__init__(device, {})
+        self.samples = samples
 
     def supervision(self, window: Window) -> tuple[Tensor, ...]:
-        return (torch.from_numpy(window.labels).to(self.device),)
+        return (upload(window.labels, self.device),)
 
     def targets(self, supervision: tuple[Tensor, ...], places: Tensor) -> tuple[Tensor, ...]:
         return (supervision[0][places].long(),)
@@ -38,8 +40,8 @@ def classify(
 ) -> tuple[Tensor, Tensor]:
     """The summed cross-entropy; and how many labels are the likeliest, unless in training."""
     rows, labels, mask = rows.flatten(0, -2), labels.flatten(), mask.flatten()
-    # A GPU's dense products are as quick as its sums of scattered rows.
-    if layer.training and rows.is_cpu and 0 < STATES_PER_SAMPLE * samples <= layer.out_features:
+    enough = 0 < STATES_PER_SAMPLE[rows.device.type] * samples <= layer.out_features
+    if layer.training and enough:
         rows = rows.to(layer.weight.dtype)
         loss = SampledLoss.apply(rows, layer.weight, layer.bias, labels, mask, samples)
         return loss, mask.new_zeros(())
@@ -48,6 +50,17 @@ def classify(
     return loss, mask.new_zeros(()) if layer.training else (
         (logits.argmax(1) == labels) * mask
     ).sum()
+
+
+def _kernels(rows: Tensor) -> ModuleType:
+    """Each device's worker imports only its own compiler."""
+    if rows.is_cuda:
+        from senone.trainer.objectives import gpu_sums
+
+        return gpu_sums
+    from senone.trainer.objectives import draws
+
+    return draws
 
 
 class SampledLoss(torch.autograd.Function):
@@ -62,29 +75,15 @@ class SampledLoss(torch.autograd.Function):
     def forward(
         ctx: Any, rows: Tensor, weight: Tensor, bias: Tensor, labels: Tensor, mask: Tensor, k: int
     ) -> Tensor:
-        from senone.trainer.objectives.draws import draw  # a GPU's worker has no use for Numba
-
         logits = affine(rows, weight, bias)
-        drawn, logs = draw(logits, torch.rand(len(rows)), k)
+        drawn, logs = _kernels(rows).draw(logits, torch.rand(len(rows), device=rows.device), k)
         # K times the errors: whole numbers, which bfloat16 holds exactly.
         errors = torch.cat([-k * mask[:, None], mask[:, None].expand_as(drawn)], dim=1)
         ctx.save_for_backward(rows, weight, torch.cat([labels[:, None], drawn], dim=1), errors)
-        return ((logs - logits.gather(1, labels[:, None])[:, 0]) * mask).sum()
+        return torch.sum((logs - logits.gather(1, labels[:, None])[:, 0]) * mask)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         rows, weight, states, errors = ctx.saved_tensors
-        count, scale = len(weight), gradient / (states.shape[1] - 1)
-        below = functional.embedding_bag(
-            states, weight, per_sample_weights=errors.to(weight.dtype), mode="sum"
-        )
-        keys = states.numpy().ravel().astype(np.min_scalar_type(count))  # 16 bits get a radix sort
-        order = np.argsort(keys, kind="stable")
-        frames = torch.from_numpy(order // states.shape[1])
-        shares = torch.from_numpy(errors.numpy().ravel()[order]).to(rows.dtype)
-        counts = states.flatten().bincount(minlength=count)
-        of_weight = functional.embedding_bag(
-            frames, rows * scale, counts.cumsum(0) - counts, per_sample_weights=shares, mode="sum"
-        )
-        of_bias = torch.zeros(count).index_add_(0, states.flatten(), errors.flatten())
-        return below.mul_(scale), of_weight, of_bias * scale, None, None, None
+        scale = gradient / (states.shape[1] - 1)
+        return *_kernels(rows).gradients(rows, weight, states, errors, scale), None, None, None

@@ -1,10 +1,11 @@
-"""A softmax and evenly spaced draws from it, compiled into one pass that stays in the cache."""
+"""On a CPU: a softmax and draws from it, in one pass within the cache; and their gradient."""
 
 import numba
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.nn import functional
 
 BLOCK = 64  # states that the search for a draw skips at once
 LOG2_E, LEAST_POWER = np.float32(1 / np.log(2)), np.float32(-100)
@@ -20,6 +21,26 @@ def draw(logits: Tensor, offsets: Tensor, samples: int) -> tuple[Tensor, Tensor]
     peaks = logits.amax(1).float()
     _draw(bits, 16 * narrow, *(part.numpy() for part in (peaks, offsets, drawn, logs)))
     return drawn, logs
+
+
+def gradients(
+    rows: Tensor, weight: Tensor, states: Tensor, errors: Tensor, scale: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Of rows, weight and bias, given each row's `errors` at a few `states`."""
+    count = len(weight)
+    below = functional.embedding_bag(
+        states, weight, per_sample_weights=errors.to(weight.dtype), mode="sum"
+    )
+    keys = states.numpy().ravel().astype(np.min_scalar_type(count))  # 16 bits get a radix sort
+    order = np.argsort(keys, kind="stable")
+    frames = torch.from_numpy(order // states.shape[1])
+    shares = torch.from_numpy(errors.numpy().ravel()[order]).to(rows.dtype)
+    counts = states.flatten().bincount(minlength=count)
+    of_weight = functional.embedding_bag(
+        frames, rows * scale, counts.cumsum(0) - counts, per_sample_weights=shares, mode="sum"
+    )
+    of_bias = torch.zeros(count).index_add_(0, states.flatten(), errors.flatten())
+    return below.mul_(scale), of_weight, of_bias * scale
 
 
 @numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract", "nsz"})

@@ -4,8 +4,8 @@ The loss is the log of the sum over all paths of the phone model (the denominato
 the paths of the aligned phones, each within a tolerance of its place (the numerator).
 """
 
-from dataclasses import replace
-from typing import Any
+from functools import partial
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -14,21 +14,24 @@ from torch import Tensor
 from torch.nn import functional
 
 from senone.models.biphones import Biphones
+from senone.models.device import has_triton
 from senone.models.heads import SequenceHead
+from senone.models.transfers import upload
 from senone.shards.reader import Window
 from senone.shards.utterance import Counts
 from senone.trainer.config import ObjectiveConfig
 from senone.trainer.objectives.cross_entropy import classify
-from senone.trainer.objectives.objective import Objective
-from senone.trainer.objectives.paths import Paths, Sums, normalised
+from senone.trainer.objectives.objective import Objective, Parts
+from senone.trainer.objectives.paths import Paths, normalised
 from senone.trainer.objectives.phones import Labelling, Sequence, node_classes
+from senone.trainer.streams import Streams
 
 FLOOR = -50.0  # no score counts as further under its row's best, so that float32 holds the sums
 SPARE_PHONES = 4  # in a chunk beyond its rows: those that may lie before its first row
 
 
 class Sparse:
-    """A sparse matrix that multiplies dense ones. Every device has a quick `embedding_bag`."""
+    """A sparse matrix that multiplies dense ones."""
 
     def __init__(
         self, rows: Counts, columns: Counts, values: NDArray[Any], count: int, like: Tensor
@@ -40,8 +43,13 @@ class Sparse:
             for part in (columns[order], starts)
         )
         self.values = torch.from_numpy(values[order]).to(like)
+        self.by_triton = like.dtype == torch.float32 and has_triton(like.device)
 
     def __call__(self, dense: Tensor) -> Tensor:
+        if self.by_triton:
+            from senone.trainer.objectives.gpu_sums import bag_sums
+
+            return cast(Tensor, bag_sums(dense, self.columns, self.starts, self.values))
         return torch.embedding_bag(
             dense, self.columns, self.starts, False, 0, False, self.values, True
         )[0]
@@ -51,33 +59,38 @@ class Denominator:
     def __init__(self, biphones: Biphones, leak: float, like: Tensor) -> None:
         graph, classes = biphones.phone_model, node_classes(biphones)
         arcs = graph.probabilities, len(classes), like
-        first = torch.from_numpy(graph.occupancy).to(like)[:, None]
-        self.paths = Paths(
-            Sparse(graph.targets, graph.sources, *arcs),
-            Sparse(graph.sources, graph.targets, *arcs),
-            first,
-        )
-        self.leak = leak
+        self.follow = Sparse(graph.targets, graph.sources, *arcs)
+        self.retrace = Sparse(graph.sources, graph.targets, *arcs)
+        self.first, self.leak = torch.from_numpy(graph.occupancy).to(like)[:, None], leak
         states = np.concatenate([2 * classes, 2 * classes + 1])
         places, ones = np.arange(len(states)), np.ones(len(states))
         self.by_node = Sparse(places, states, ones, len(states), like)  # quicker than indexing
         self.by_state = Sparse(states, places, ones, biphones.states, like)
 
-    def __call__(self, likelihoods: Tensor) -> Sums:
-        """`likelihoods` are rows x states x chunks."""
-        rows, _, chunks = likelihoods.shape
-        first = self.paths.first.repeat(1, chunks)
-        paths = replace(self.paths, first=first, leak=self.leak * first)
-        return paths.forward(lambda row: self.by_node(likelihoods[row]).view(2, -1, chunks), rows)
-
-    def posteriors(self, sums: Sums, likelihoods: Tensor) -> Tensor:
+    def __call__(
+        self, likelihoods: Tensor, learning: bool, parts: Parts
+    ) -> tuple[Tensor, Tensor | None]:
+        """Log sums and, for `learning`, posteriors, which like these are rows x states x chunks."""
+        first = self.first.repeat(1, likelihoods.shape[2])
+        paths = Paths(self.spread, self.follow, self.retrace, first, self.leak * first)
+        log_total, arrivals = paths.forward(likelihoods, parts)
+        if not learning:
+            return log_total, None
         posteriors = torch.empty_like(likelihoods)
-        for row, occupancy in sums.occupancies():
-            normalised(self.by_state(occupancy.flatten(0, 1)), out=posteriors[row])
-        return posteriors
+        for row, occupancy in paths.occupancies(likelihoods, arrivals, parts):
+            parts["posteriors"](self, occupancy, posteriors[row])
+        return log_total, posteriors
+
+    def spread(self, likelihoods: Tensor) -> Tensor:
+        return self.by_node(likelihoods).view(2, -1, likelihoods.shape[1])
+
+    def collect(self, occupancy: Tensor, posteriors: Tensor) -> None:
+        normalised(self.by_state(occupancy.flatten(0, 1)), out=posteriors)
 
 
-def numerator(likelihoods: Tensor, states: Tensor, allowed: Tensor) -> tuple[Tensor, Tensor]:
+def numerator(
+    likelihoods: Tensor, states: Tensor, allowed: Tensor, parts: Parts
+) -> tuple[Tensor, Tensor]:
     """Log sums and posteriors of each chunk's own phones, in float64, as no leak keeps them alive.
 
     `states` and the posteriors are rows x (2 x phones) x chunks. `allowed` is rows x phones x
@@ -85,13 +98,21 @@ def numerator(likelihoods: Tensor, states: Tensor, allowed: Tensor) -> tuple[Ten
     """
     ours = likelihoods.gather(1, states).double().unflatten(1, (2, -1)) * allowed[1:, None]
     paths = Paths(
+        torch.clone,
         lambda mass: functional.pad(mass, (0, 0, 1, -1)),
         lambda mass: functional.pad(mass, (0, 0, -1, 1)),
         allowed[0].double(),
     )
-    sums = paths.forward(lambda step: ours[step].clone(), len(ours))
-    posteriors = torch.stack([part for _, part in sums.occupancies()][::-1]).flatten(1, 2)
-    return sums.log_total, normalised(posteriors, out=posteriors)
+    log_total, arrivals = paths.forward(ours, parts)
+    steps = [part for _, part in paths.occupancies(ours, arrivals, parts)]
+    posteriors = torch.stack(steps[::-1]).flatten(1, 2)
+    return log_total, normalised(posteriors, out=posteriors)
+
+
+def _likelihoods(scores: Tensor, dtype: torch.dtype) -> Tensor:
+    by_row = scores.transpose(0, 1)  # so that what a step reads stays in the cache
+    likelihoods = by_row.to(dtype, copy=True, memory_format=torch.contiguous_format)
+    return likelihoods.sub_(likelihoods.amax(1, keepdim=True)).clamp_(min=FLOOR).exp_()
 
 
 def _subtract(posteriors: Tensor, states: Tensor, aligned: Tensor) -> None:
@@ -127,10 +148,14 @@ class Mmi(Objective):
         samples: int = 0,
     ) -> None:
         """Sums take the type of `like`."""
+        parts: Parts = {"forward pass": Paths.advance, "backward pass": Paths.retreat}
+        parts |= {"likelihoods": _likelihoods, "posteriors": Denominator.collect}
+        super().__init__(like.device, parts)
         self.config, self.biphones, self.labelling = config, biphones, labelling
         self.stride, self.samples = stride, samples
-        self.device, self.dtype = like.device, like.dtype
+        self.dtype = like.dtype
         self.denominator = Denominator(biphones, config.leak, like)
+        self.streams = Streams(like.device, 2)
 
     def exempt(self, from_compiling: Any) -> None:
         """The passes would be unrolled into thousands of operations."""
@@ -142,7 +167,7 @@ class Mmi(Objective):
         at = np.arange(len(phones.units), dtype=np.int32).repeat(phones.lengths)
         classes = self.biphones.classes[phones.lefts, phones.units].astype(np.int64)
         costs = phones.costs(self.biphones).cumsum()
-        return tuple(torch.from_numpy(part).to(self.device) for part in (at, classes, costs))
+        return tuple(upload(part, self.device) for part in (at, classes, costs))
 
     def targets(self, supervision: tuple[Tensor, ...], places: Tensor) -> tuple[Tensor, ...]:
         at, classes, costs = supervision
@@ -163,18 +188,18 @@ class Mmi(Objective):
         """For states x rows x chunks: the loss, each row's likeliest state, and the chunks used."""
         states, allowed, costs = targets
         with torch.no_grad(), torch.autocast(self.device.type, enabled=False):
-            by_row = scores.transpose(0, 1)  # so that what a step reads stays in the cache
-            likelihoods = by_row.to(self.dtype, copy=True, memory_format=torch.contiguous_format)
-            likelihoods.sub_(likelihoods.amax(1, keepdim=True)).clamp_(min=FLOOR).exp_()
+            likelihoods = self.parts["likelihoods"](scores.detach(), self.dtype)
             states = states.expand(len(likelihoods), -1, -1)
-            ours, aligned = numerator(likelihoods, states, allowed)
-            every = self.denominator(likelihoods)
+            passes: list[Any] = [
+                partial(numerator, likelihoods, states, allowed, self.parts),
+                partial(self.denominator, likelihoods, scores.requires_grad, self.parts),
+            ]
+            (ours, aligned), (every, posteriors) = self.streams.run(passes)
             used = counted * (ours != -torch.inf)  # a NaN must still show
-            loss = torch.where(used > 0, every.log_total - ours + costs, 0).sum().to(self.dtype)
+            loss = torch.where(used > 0, every - ours + costs, 0).sum().to(self.dtype)
             likeliest = states.gather(1, aligned.max(1, keepdim=True).indices)[:, 0]
             if not scores.requires_grad:
                 return loss, likeliest, used
-            posteriors = self.denominator.posteriors(every, likelihoods)
             subtract = subtract_in_any_order if scores.is_cuda else _subtract
             subtract(posteriors, states, aligned.to(self.dtype))
             gradient = torch.empty_like(scores).copy_(posteriors.mul_(used).transpose(0, 1))

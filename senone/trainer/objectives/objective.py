@@ -11,10 +11,13 @@ from senone.shards.reader import Window
 
 # The places in the sums that `loss` gives. All but the last are over input frames.
 OBJECTIVE, CROSS_ENTROPY, RIGHT, FRAMES, SKIPPED_CHUNKS = range(SUMS := 5)
+Parts = dict[str, Callable[..., Any]]  # functions that a GPU replaces with compiled ones
 
 
 class Objective(ABC):
-    device: torch.device
+    def __init__(self, device: torch.device, parts: Parts) -> None:
+        """`parts` are what its `exempt` methods repeat."""
+        self.device, self.parts = device, parts
 
     def exempt(self, from_compiling: Callable[[Any], Any]) -> None:  # noqa: B027 (most need none)
         """Wraps those of its methods that would take too long to compile."""

@@ -10,49 +10,56 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from senone.trainer.objectives.objective import Parts
+
 Move = Callable[[Tensor], Tensor]
 
 
 @dataclass(frozen=True)
 class Paths:
+    spread: Move  # a step's likelihoods into a new tensor: entering and staying x nodes x sequences
     follow: Move  # carries each node's mass along its arcs
     retrace: Move  # the transpose of that
     first: Tensor  # the mass before the first step
     leak: Tensor | None = None  # before each step, every node gains this share of all the mass
 
-    def forward(self, likelihoods: Callable[[int], Tensor], steps: int) -> "Sums":
-        """`likelihoods` gives a step's: for entering and for staying x nodes x sequences."""
-        mass, arrivals, totals = self.first.clone(), [], []
-        for step in range(steps):
-            if self.leak is not None:
-                mass += self.leak
-            arrived = likelihoods(step)
-            arrived[0] *= self.follow(mass)
-            arrived[1] *= mass
-            mass = arrived[0] + arrived[1]
-            totals.append(mass.sum(0))
-            mass *= _inverse(totals[-1])
+    def advance(self, mass: Tensor, likelihoods: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """What arrives in a step, its total, and the mass for the next one."""
+        arrived = self.spread(likelihoods)
+        arrived[0] *= self.follow(mass)
+        arrived[1] *= mass
+        mass = arrived[0] + arrived[1]
+        total = mass.sum(0)
+        mass *= _inverse(total)
+        return arrived, total, mass if self.leak is None else mass.add_(self.leak)
+
+    def retreat(self, ahead: Tensor, likelihoods: Tensor, arrived: Tensor) -> Tensor:
+        """Turns `arrived` into occupancies, and gives what lies ahead of the step before."""
+        arrived *= ahead
+        entering, staying = self.spread(likelihoods)
+        ahead = self.retrace(entering.mul_(ahead)).addcmul_(staying, ahead)
+        if self.leak is not None:
+            ahead += (self.leak * ahead).sum(0)
+        return ahead.mul_(_inverse(ahead.sum(0)))
+
+    def forward(self, likelihoods: Tensor, parts: Parts) -> tuple[Tensor, list[Tensor]]:
+        """The log sums, which are minus infinity where there is no path; and the arrivals."""
+        mass = self.first if self.leak is None else self.first + self.leak
+        arrivals, totals = [], []
+        for row in likelihoods:
+            arrived, total, mass = parts["forward pass"](self, mass, row)
             arrivals.append(arrived)
-        return Sums(self, likelihoods, arrivals, torch.stack(totals).log().sum(0))
+            totals.append(total)
+        return torch.stack(totals).log().sum(0), arrivals
 
-
-@dataclass(frozen=True)
-class Sums:
-    paths: Paths
-    likelihoods: Callable[[int], Tensor]
-    arrivals: list[Tensor]
-    log_total: Tensor  # minus infinity for a sequence that has no path
-
-    def occupancies(self) -> Iterator[tuple[int, Tensor]]:
+    def occupancies(
+        self, likelihoods: Tensor, arrivals: list[Tensor], parts: Parts
+    ) -> Iterator[tuple[int, Tensor]]:
         """From the last step back: its posteriors, up to a factor for each sequence."""
-        paths, ahead = self.paths, torch.ones_like(self.arrivals[0][0])
-        for step in reversed(range(len(self.arrivals))):
-            yield step, self.arrivals.pop().mul_(ahead)
-            entering, staying = self.likelihoods(step)
-            ahead = paths.retrace(entering.mul_(ahead)).addcmul_(staying, ahead)
-            if paths.leak is not None:
-                ahead += (paths.leak * ahead).sum(0)
-            ahead *= _inverse(ahead.sum(0))
+        ahead = torch.ones_like(self.first)
+        for step in reversed(range(len(arrivals))):
+            ahead = parts["backward pass"](self, ahead, likelihoods[step], arrivals[-1])
+            yield step, arrivals.pop()
 
 
 def _inverse(totals: Tensor) -> Tensor:

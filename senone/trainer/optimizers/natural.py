@@ -16,30 +16,31 @@ class Natural(Sgd):
     def __init__(self, layers: list[Layer], rank: int, dtype: torch.dtype) -> None:
         super().__init__(layers)
         self.dtype = dtype
-        self.sides: list[list[Preconditioner]] = []
-        for layer in self.param_groups:
+        for layer in self.layers:
             weight = layer["params"][0]
             outputs, inputs = as_matrix(weight).shape
             dims = [inputs, outputs][: 2 * (weight.dim() > 1)]
             if layer["priors"] is not None:
                 layer["scales"], dims = diagonal_scales(layer["priors"]), [inputs]
-            self.sides.append([Preconditioner(dim, rank, weight.device, dtype) for dim in dims])
-        self.private = [tensor for sides in self.sides for side in sides for tensor in side.state]
+            layer["sides"] = [Preconditioner(dim, rank, weight.device, dtype) for dim in dims]
+            self.private += [tensor for side in layer["sides"] for tensor in side.state]
 
     def observe(self, gradients: Gradients, afresh: bool) -> None:
         works = []
-        for (gradient, *_), sides in zip(gradients, self.sides, strict=True):
+        for (gradient, *_), layer in zip(gradients, self.layers, strict=True):
+            if not (sides := layer["sides"]):
+                continue
             gradient = as_matrix(gradient).to(self.dtype)
             squares = torch.linalg.vector_norm(gradient, dim=1).float().square().sum()
             for side, rows in zip(sides, (gradient, gradient.T), strict=False):
                 works.append(side.start(rows, squares) if afresh else side.observe(rows, squares))
-        together(works)
+        together(works, self.streams)
 
-    def _update(self, number: int, layer: Layer, gradients: list[Tensor], rate: Tensor) -> None:
-        if not self.sides[number]:
-            return super()._update(number, layer, gradients, rate)
+    def _update(self, layer: Layer, gradients: list[Tensor], rate: Tensor) -> None:
+        if not layer["sides"]:
+            return super()._update(layer, gradients, rate)
         gradient, *biases = (as_matrix(part).to(self.dtype) for part in gradients)
-        inputs, *others = self.sides[number]
+        inputs, *others = layer["sides"]
         along = gradient @ inputs.down
         if not others:
             gradient = torch.addmm(gradient, along, inputs.up)

@@ -5,11 +5,14 @@ is unchanged. The paper's rows are a layer's inputs and errors, and these are it
 """
 
 from collections import defaultdict
-from collections.abc import Generator, Iterable
-from contextlib import suppress
+from collections.abc import Generator
+from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
+
+from senone.trainer.streams import Streams
 
 SMOOTHING = 4.0  # mean eigenvalues added to the covariance's diagonal
 NEW_SHARE = 0.25  # weight of one minibatch in the running covariance
@@ -87,18 +90,29 @@ class Preconditioner:
         return (self.total - self.core.trace()).clamp_min(0) / (dim - rank)
 
 
-def together(works: Iterable[Work]) -> None:
-    """Does them side by side, as a GPU factorises many small matrices as quickly as one."""
-    asked = {work: next(work) for work in works}
-    while asked:
-        by_size, earlier, asked = defaultdict(list), asked, {}
-        for work, matrix in earlier.items():
-            by_size[len(matrix)].append(work)
+def together(works: list[Work], streams: Streams) -> None:
+    """Does them in step, as a GPU factorises many small matrices as quickly as one.
+
+    They must all yield equally often.
+    """
+    roots: dict[int, Tensor] = {}
+    while True:
+        asked = streams.run(partial(_send, w, roots.get(n)) for n, w in enumerate(works))
+        by_size: dict[int, dict[int, Tensor]] = defaultdict(dict)
+        for number, matrix in enumerate(asked):
+            if matrix is not None:
+                by_size[len(matrix)][number] = matrix
+        if not by_size:
+            return
         for alike in by_size.values():
-            roots = _inverse_roots(torch.stack([earlier[work] for work in alike]))
-            for work, root in zip(alike, roots, strict=True):
-                with suppress(StopIteration):
-                    asked[work] = work.send(root)
+            roots |= zip(alike, _inverse_roots(torch.stack(list(alike.values()))), strict=True)
+
+
+def _send(work: Work, root: Any) -> Tensor | None:
+    try:
+        return work.send(root)
+    except StopIteration:
+        return None
 
 
 def _inverse_roots(matrices: Tensor) -> Tensor:

@@ -42,6 +42,7 @@ WEIGHT_DECAY, RANK = {CE: 1.5, MMI: 0.7}, {CE: 48, MMI: 24}
 OBSERVE_STEPS = 8
 SHORT_EPOCH_STEPS = 128  # under so many, each changes the network too much to go unobserved
 MOST_DEALT = 8  # speech changes much in so many frames
+COMPILED_FRAMES = 200_000_000  # a replica's, in all epochs: fewer would not repay the compiling
 SMALL_CORPUS_FRAMES = 20 * FRAMES_PER_HOUR
 
 
@@ -87,6 +88,7 @@ class Settings:
     masks: int = 1  # bands, and runs of frames, that masking hides in each example
     dealt: int = 1  # replicas that read the same speech, and take its frames in turn
     observe_steps: int = OBSERVE_STEPS  # from one update of the covariances to the next
+    compile: bool = True
 
     @property
     def bits(self) -> int:
@@ -96,7 +98,7 @@ class Settings:
     def compared(self, config: TrainingConfig) -> tuple[dict[str, Any], dict[str, Any]]:
         """The keys that these were made from, and `config`'s. What it leaves open is left out."""
         was, now = asdict(self), asdict(config)
-        for key in ("replicas", "warp", "masking", "chunk"):
+        for key in ("replicas", "warp", "masking", "chunk", "compile"):
             now[key] = was[key] if now[key] is None else now[key]
         now["merge"]["bits"] = config.merge.bits or self.merge.bits
         now["holdout"] = None if config.dev else config.holdout
@@ -181,6 +183,7 @@ def derive_settings(
         merge_cost=merge_cost,
         delay_steps=delay_steps,
         dealt=dealt,
+        compile=epochs * share >= COMPILED_FRAMES if config.compile is None else config.compile,
         observe_steps=1 if short and shape.chunk == 1 else OBSERVE_STEPS,
     )
 

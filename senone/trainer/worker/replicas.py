@@ -148,7 +148,7 @@ class Replicas:
                     return 0.0
             self.loader.submit(wait_for, self.step.device).result()  # no loading in a capture
             began = time.perf_counter()
-            accelerate(self.step, minibatch)
+            accelerate(self.step, minibatch, self.settings.compile)
             return time.perf_counter() - began
 
     def _merger(self, task: Train, host: Host) -> Merger:
