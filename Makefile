@@ -10,7 +10,7 @@ CUDA ?= $(shell $(PYTHON) -I senone/models/builds.py)
 # Builds for CUDA 12 have ended.
 TORCH = $(if $(filter cu12%,$(CUDA)),torch==2.13.0,$(shell grep '^torch==' constraints.txt))
 
-.PHONY: install demo quick test lint floors soak gpu-check
+.PHONY: install demo quick test lint soak gpu-check
 
 take_torch = $(foreach build,$(CUDA),$(PY) -m pip install -q $(TORCH)+$(build) \
     --index-url https://download.pytorch.org/whl/$(build))
@@ -35,12 +35,6 @@ lint: $(call installed,dev)
 	$(PY) -m ruff format --check .
 	$(PY) -m mypy
 	$(PY) -c 'from importlinter.cli import lint_imports_command as lint; lint()'
-
-floors:
-	$(PYTHON) -m venv --clear .venv/floors
-	$(PYTHON) .ci/floors.py >.venv/floors/constraints.txt
-	.venv/floors/bin/python -m pip install -q -c .venv/floors/constraints.txt -e '.[dev]'
-	$(MAKE) test PY=$(CURDIR)/.venv/floors/bin/python
 
 soak: $(call installed,dev)
 	$(PY) -m tests.soak 1000

@@ -2,6 +2,7 @@ import os
 from pathlib import Path
 
 import pytest
+import torch
 from hypothesis import HealthCheck, settings
 
 from senone.shards.build import ShardConfig, build_shards
@@ -54,10 +55,13 @@ def an4(data, tmp_path_factory):
     return folder
 
 
+def pytest_sessionstart():
+    if not torch.cuda.is_available():  # Triton reads this when it is imported
+        os.environ["TRITON_INTERPRET"] = "1"
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    import torch
-
     torch.set_num_threads(1)
     for item in items:
         cluster = item.callspec.params.get("cluster") if hasattr(item, "callspec") else None
