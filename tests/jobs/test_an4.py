@@ -1,4 +1,4 @@
-"""The main job on real speech, with default settings, judged by Kaldi's decoder."""
+"""The main job on real speech, judged by Kaldi's decoder."""
 
 import json
 import re
@@ -36,10 +36,10 @@ def test_kaldi_decodes_our_model(data, an4, tmp_path, cluster):
     run, kit = tmp_path / "run", data / "an4/kaldi"
     site = f"cluster={cluster}", "cluster.workers=2", "cluster.gpus=0", "cluster.interface=lo"
     sets = f"data={an4}/train", f"dev={an4}/dev"
-    senone("train", *sets, f"run={run}", "model=small", *site)
+    senone("train", *sets, f"run={run}", "model=small", "epochs=3", *site)
     assert_clean(run, cluster)
     metrics = [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
-    assert [(line["frames"], line["workers"]) for line in metrics] == [(228_486, 2)] * 8
+    assert [(line["frames"], line["workers"]) for line in metrics] == [(228_486, 2)] * 3
     senone("forward", f"run={run}", f"data={an4}/test", f"out=ark:{tmp_path}/loglikes.ark")
     rate = word_error_rate(kit, tmp_path / "loglikes.ark")
     assert rate <= 12

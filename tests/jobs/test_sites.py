@@ -134,13 +134,17 @@ def test_a_card_that_only_emulates_bfloat16_gets_float32():
         assert product_dtype("auto", torch.device("cuda")) == torch.float32
 
 
-@pytest.mark.parametrize("capability, compiled", [((6, 0), False), ((8, 0), True)])
-def test_a_card_that_triton_lacks_is_not_compiled_for(capability, compiled):
+@pytest.mark.parametrize(
+    "capability, fault, said",
+    [((8, 0), None, ""), ((6, 0), None, "too old"), ((8, 0), RuntimeError("no cc"), "no cc")],
+)
+def test_triton_is_used_only_where_it_works(caplog, capability, fault, said):
     with (
-        mock.patch("senone.models.device.find_spec"),
+        mock.patch("senone.models.device.import_module", side_effect=fault),
         mock.patch("torch.cuda.get_device_capability", return_value=capability),
     ):
-        assert has_triton(torch.device("cuda")) == compiled
+        assert has_triton.__wrapped__(torch.device("cuda")) == (not said)
+    assert said in caplog.text
 
 
 def test_nccl_takes_the_interface_and_spares_the_survivors(tmp_path):

@@ -42,7 +42,7 @@ def bag_sums(table: Tensor, rows: Tensor, starts: Tensor, shares: Tensor) -> Ten
     columns = min(triton.next_power_of_2(width), LINE_BYTES // table.itemsize)
     tensors = (tensor.contiguous() for tensor in (table, rows, starts, shares))
     grid = len(sums), triton.cdiv(width, columns)
-    _bag_sums[grid](*tensors, sums, width, columns, ENTRIES, num_warps=1)
+    _bag_sums[grid](*tensors, sums, width, columns, ENTRIES, **_options(columns))
     return sums
 
 
@@ -75,7 +75,7 @@ def judge(logits: Tensor) -> tuple[Tensor, Tensor]:
     """For each row, its likeliest state and its log-sum-exp."""
     (frames, states), room = logits.shape, triton.next_power_of_2(logits.shape[1])
     found = tuple(logits.new_empty(frames, dtype=kind) for kind in (torch.int64, torch.float32))
-    _judge[frames,](logits.contiguous(), *found, states, room, num_warps=_warps(room))
+    _judge[frames,](logits.contiguous(), *found, states, room, **_options(room))
     return found[0], found[1]
 
 
@@ -114,7 +114,7 @@ def draw(logits: Tensor, offsets: Tensor, samples: int) -> tuple[Tensor, Tensor]
     found, (frames, states) = _empty_draws(logits, offsets, samples), logits.shape
     blocks, room = map(triton.next_power_of_2, (triton.cdiv(states, BLOCK), samples))
     sizes = states, samples, blocks, BLOCK, room
-    _draw[frames,](logits.contiguous(), offsets, *found, *sizes, num_warps=_warps(blocks * BLOCK))
+    _draw[frames,](logits.contiguous(), offsets, *found, *sizes, **_options(blocks * BLOCK))
     return found
 
 
@@ -123,8 +123,9 @@ def _empty_draws(logits: Tensor, offsets: Tensor, samples: int) -> tuple[Tensor,
     return offsets.new_empty(len(logits), samples, dtype=torch.int64), torch.empty_like(offsets)
 
 
-def _warps(states: int) -> int:
-    return min(max(states // STATES_A_WARP, 1), 16)
+def _options(numbers: int) -> dict[str, int]:
+    """For a kernel whose programs each hold so many."""
+    return {"num_warps": min(max(numbers // STATES_A_WARP, 1), 16), "enable_fp_fusion": True}
 
 
 def gradients(

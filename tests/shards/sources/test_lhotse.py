@@ -92,7 +92,9 @@ def test_stored_features_are_the_ones_that_lhotse_loads(tmp_path, call, writer):
     whole = CutSet.from_cuts(CutSet.from_manifests(*call)[0].to_mono())
     extractor, kind = lhotse.Mfcc(), getattr(storage, f"{writer}Writer")
     stored = whole.compute_and_store_features(extractor, tmp_path / "f", storage_type=kind)
-    cuts = (stored.trim_to_supervisions() + stored.cut_into_windows(5)).to_eager()
+    cuts = CutSet.from_cuts(
+        [*iter(stored.trim_to_supervisions()), *iter(stored.cut_into_windows(5))]
+    )
     cuts.to_file(tmp_path / "cuts.jsonl")
     expected = {cut.id: cut.load_features() for cut in cuts}
     lhotse.close_cached_file_handles()
