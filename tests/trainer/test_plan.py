@@ -159,3 +159,12 @@ def test_a_small_corpus_gets_more_epochs_and_a_long_run_masking(hours, keys, spe
     config, frames = TrainingConfig("data", "run", **keys), hours * 360_000
     derived = derive_settings(config, 8, frames, large(False, spectra))
     assert (planned_epochs(config, frames, large()), derived.masking) == expected
+
+
+@pytest.mark.parametrize(
+    "replicas, hours, given, compiled",
+    [(1, 5, None, False), (1, 320, None, True), (64, 320, None, False), (1, 5, True, True)],
+)
+def test_a_step_is_compiled_where_a_replica_trains_for_long(replicas, hours, given, compiled):
+    config = TrainingConfig("data", "run", compile=given)
+    assert derive_settings(config, replicas, hours * 360_000, large()).compile == compiled

@@ -40,6 +40,7 @@ class Config(MethodConfig):
     out: str
     data: str | None = None  # default: a synthetic corpus
     dev: str | None = None
+    compile: bool | None = True  # for every number of workers alike
     epochs: int = USUAL_EPOCHS
     workers: list[int] = field(default_factory=lambda: [1, 2, 4, 8])
     compare: bool = True  # also train with merge=epoch
