@@ -66,7 +66,13 @@ class Check:
         places = (
             f"{key}={self.out / folder}" for key, folder in (("data", "train"), ("dev", "dev"))
         )
-        keys = *places, f"run={self.out / name}", *keys, *TINY, *["epochs=1"] * (not GPU)
+        keys = (
+            *places,
+            f"run={self.out / name}",
+            *keys,
+            *TINY,
+            "compile=true" if GPU else "epochs=1",
+        )
         said = self.run(name, *SELF, "train", *keys)
         return said and float(said)
 
@@ -86,7 +92,7 @@ class Check:
 
     def fallbacks(self):
         logs = (path.read_text(errors="replace") for path in self.out.rglob("*.log"))
-        signs = "The step ", "without float8", "other bits"
+        signs = "The step ", "without float8", "without Triton", "other bits"
         return sorted({n for log in logs for n in log.splitlines() if any(s in n for s in signs)})
 
 
@@ -110,7 +116,7 @@ def main(out, data):
             pool.submit(check.word_errors),
             *(
                 pool.submit(check.tests, f"test_{n}")
-                for n in ("step", "acceleration", "gpu_merges")
+                for n in ("step", "acceleration", "gpu_merges", "gpu_sums")
             ),
         ]
         usual, narrow, errors, *_ = (future.result() for future in shared)

@@ -7,6 +7,7 @@ from torch.nn import functional
 
 from senone.trainer import acceleration, float8
 from senone.trainer.acceleration import INDUCTOR, Trial, compile_step, record_step
+from senone.trainer.objectives import cross_entropy
 from senone.trainer.objectives.mmi import subtract_in_any_order
 from senone.trainer.step import Covariances
 from tests.outside import need_programs
@@ -70,6 +71,17 @@ def test_inductor_gives_the_eager_steps_numbers(phones):
     step, minibatch, _ = make_step(phones, model={"layers": 1, "dropout": 0.1}, warp=0.7)
     parts, error = compiled(step, minibatch, options=INDUCTOR, fullgraph=True)
     assert parts == ["loss", "update"] and error < 1e-4
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs Triton's interpreter")
+def test_a_gpus_sampled_loss_traces_as_one_graph(phones, monkeypatch):
+    kernels = pytest.importorskip("senone.trainer.objectives.gpu_sums")
+    monkeypatch.setattr(cross_entropy, "_kernels", lambda rows: kernels)
+    step, minibatch, _ = make_step(phones, model={"layers": 1}, name="sgd", output_samples=1)
+    parts, error = compiled(step, minibatch, backend=counting(graphs := []), fullgraph=True)
+    assert parts == ["loss", "update"] and error < 1e-4
+    assert "senone.bag_sums" in graphs[0].print_readable(print_output=False)
 
 
 def broken(graph, inputs):
