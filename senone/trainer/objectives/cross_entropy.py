@@ -47,9 +47,9 @@ def classify(
         return loss, mask.new_zeros(())
     logits = layer(rows).float()
     loss = (functional.cross_entropy(logits, labels, reduction="none") * mask).sum()
-    return loss, mask.new_zeros(()) if layer.training else (
-        (logits.argmax(1) == labels) * mask
-    ).sum()
+    if layer.training:
+        return loss, mask.new_zeros(())
+    return loss, ((logits.argmax(1) == labels) * mask).sum()
 
 
 def _kernels(rows: Tensor) -> ModuleType:
