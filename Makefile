@@ -44,7 +44,7 @@ gpu-check: $(call installed,dev)
 	$(PY) -m tests.gpu_check gpu-check $(DATA)
 
 .venv/%.installed: pyproject.toml constraints.txt .python-version
-	test "$$($(PY) -V 2>&1)" = "$$($(PYTHON) -V)" || $(PYTHON) -m venv --clear .venv
+	$(PY) -c 'import sys; sys.exit(sys.version_info < (3, 14))' 2>/dev/null || $(PYTHON) -m venv --clear .venv
 	$(take_torch)
 	grep -v '^torch==' constraints.txt >.venv/constraints.txt
 	$(PY) -m pip install -q -c .venv/constraints.txt $(TORCH) -e '.$(if $(filter base,$*),,[$*])'
