@@ -1,7 +1,7 @@
 """Which of a window's frames a network is given at a time in inference.
 
 Both ways yield the places of `size` chunks' frames with their context, and whether each row of
-outputs, one for every `stride` frames, is wanted.
+outputs, one for every `shape.stride` frames, is wanted.
 """
 
 from collections.abc import Iterator
@@ -20,9 +20,7 @@ from senone.shards.reader import Window
 Batches = Iterator[tuple[Tensor, NDArray[np.bool_]]]
 
 
-def in_chunks(
-    window: Window, frames: Frames, shape: Architecture, size: int, stride: int
-) -> Batches:
+def in_chunks(window: Window, frames: Frames, shape: Architecture, size: int) -> Batches:
     """As in training, but each utterance starts a chunk."""
     firsts, stops, wanted = window.edges[:-1], window.edges[1:], window.wanted
     counts = -(-(stops - firsts) // shape.chunk)
@@ -33,15 +31,13 @@ def in_chunks(
     device = frames.features.device
     offsets = torch.arange(shape.offsets.start, shape.offsets.stop, device=device)
     for at in range(0, len(starts), size):
-        rows = starts[at : at + size, None] + np.arange(0, shape.chunk, stride)
+        rows = starts[at : at + size, None] + np.arange(0, shape.chunk, shape.stride)
         real = (rows >= wanted.start) & (rows < stops[at : at + size, None])
         chunks = upload(starts[at : at + size], device)
         yield (chunks[:, None] + offsets).clamp_(*frames.bounds(chunks, chunks)), real.ravel()
 
 
-def end_to_end(
-    window: Window, frames: Frames, shape: Architecture, size: int, stride: int
-) -> Batches:
+def end_to_end(window: Window, frames: Frames, shape: Architecture, size: int) -> Batches:
     """As one long chunk, which a local network scores alike with far less context to compute.
 
     Each utterance has a slot with its own context. A batch is a whole number of chunks long, as
@@ -63,4 +59,4 @@ def end_to_end(
         heard = places - shifts[owners]
         real = (heard >= wanted.start) & (heard < stops[owners].clip(max=wanted.stop))
         heard = (heard - shape.context[0]).clip(firsts[owners], stops[owners] - 1)
-        yield upload(heard[None], frames.features.device), real[:length:stride]
+        yield upload(heard[None], frames.features.device), real[: length : shape.stride]

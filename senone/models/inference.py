@@ -54,7 +54,7 @@ class Scorer:
         # A user's class may have the name for something else, or inherit it and be otherwise.
         local = shape.target in BUILT_IN and getattr(self.module.network, "local", False)
         cut = end_to_end if local else in_chunks
-        for places, real in cut(window, frames, shape, size, shape.stride):
+        for places, real in cut(window, frames, shape, size):
             self.heartbeat()
             inputs = frames.at(places)
             with torch.no_grad(), products_in(self.dtype, self.device):

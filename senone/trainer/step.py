@@ -43,8 +43,9 @@ class Step:
         self.device, self.dtype, self.float8 = weights.flat.device, dtype, float8
         own = {id(weights.views[name]): p for name, p in weights.parameters.items()}
         self.trained = [[own[id(view)] for view in g["params"]] for g in optimizer.layers]
-        narrow = {id(view): copy for copy, view in weights.copies}
-        self.copies = [[narrow.get(id(view)) for view in g["params"]] for g in optimizer.layers]
+        self.copies = [
+            [None if p.dtype == torch.float32 else p.data for p in layer] for layer in self.trained
+        ]
         self.sums = torch.zeros(SUMS, device=self.device, dtype=torch.float64)  # until cleared
         # `acceleration` compiles the parts, and fills in the rest.
         self.parts: Parts = {"loss": self.loss, "update": self.update}

@@ -6,7 +6,7 @@ import torch
 from senone.trainer.objectives import cross_entropy
 from senone.trainer.step import Covariances
 from tests.trainer.steps import make_step
-from tests.trainer.test_step import TDNNF, distance
+from tests.trainer.test_step import TDNNF, assert_quantiles, distance
 
 gpu_sums = pytest.importorskip("senone.trainer.objectives.gpu_sums")
 GPU = torch.cuda.is_available()
@@ -24,13 +24,7 @@ def scores(states, dtype=torch.float32):
 def test_draws_are_the_softmaxs_quantiles(dtype, states, samples):
     logits, offsets = scores(states, dtype), torch.rand(12, device=DEVICE)
     offsets[:2] = torch.tensor([0, 1 - 2**-24])
-    drawn, logs = gpu_sums.draw(logits, offsets, samples)
-    points = (offsets[:, None] + torch.arange(samples, device=DEVICE)) / samples
-    posteriors = logits.double().softmax(1)
-    upper = posteriors.cumsum(1).gather(1, drawn)
-    assert (points < upper + 1e-5).all()
-    assert (points > upper - posteriors.gather(1, drawn) - 1e-5).all()
-    assert torch.allclose(logs.double(), logits.double().logsumexp(1), atol=2e-5)
+    assert_quantiles(gpu_sums.draw, logits, offsets, samples)
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")

@@ -144,9 +144,13 @@ def test_the_sampled_gradient_is_unbiased_and_adds_little_noise():
 def test_draws_are_the_softmaxs_quantiles(dtype, states):
     torch.manual_seed(0)
     logits = (torch.randn(50, states) * torch.logspace(-2, 2.5, 50)[:, None]).to(dtype)
-    offsets = torch.rand(50)
-    drawn, logs = draw(logits, offsets, 8)
-    posteriors, points = logits.double().softmax(1), (offsets[:, None] + torch.arange(8)) / 8
+    assert_quantiles(draw, logits, torch.rand(50), 8)
+
+
+def assert_quantiles(draw, logits, offsets, samples):
+    drawn, logs = draw(logits, offsets, samples)
+    points = (offsets[:, None] + torch.arange(samples, device=offsets.device)) / samples
+    posteriors = logits.double().softmax(1)
     upper = posteriors.cumsum(1).gather(1, drawn)
     assert (points < upper + 1e-5).all()
     assert (points > upper - posteriors.gather(1, drawn) - 1e-5).all()
